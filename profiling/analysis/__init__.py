@@ -1,0 +1,1 @@
+"""Runs in, figures out. Nothing here knows a file format or draws."""

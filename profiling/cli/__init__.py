@@ -1,0 +1,53 @@
+"""The `stallscope` command: a module per verb."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from ..errors import ProfileError
+
+# Each module has `app`, a Typer with its one command. Only the one asked for is imported, so
+# `record` starts without pandas and `--help` answers at once.
+COMMANDS = {
+    "serve": "Open the dashboard on some folders, or on the demo runs",
+    "summary": "Print a run's verdict, figures, findings and next action",
+    "whatif": "Predict the step time for another worker count or prefetch depth",
+    "compare": "Tell whether run B is faster or slower than run A",
+    "check": "Fail a CI job on a high wait share or a slowdown",
+    "report": "Write one HTML or Markdown file on a run, a comparison or a review",
+    "record": "Record every DataLoader of an unchanged training script",
+    "query": "Answer msprof's queries, with msprof's flags",
+    "index": "Fill the cache, on this machine or a Dask cluster",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code: 0 done, 1 a failed check, 2 bad input or usage."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if words[:1] in (["--help"], ["-h"]):
+        print(_usage())
+        return 0
+    name = words.pop(0) if words and words[0] in COMMANDS else "serve"
+    try:
+        import_module(f".{name}", __name__).app(words, prog_name=f"stallscope {name}")
+    except ProfileError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    return 0
+
+
+def _usage() -> str:
+    return "\n".join(
+        [
+            "Usage: stallscope COMMAND [ARGUMENTS]",
+            "",
+            "Tells why training waits, what it costs and what to change.",
+            "",
+            *(f"  {name:<9}{purpose}" for name, purpose in COMMANDS.items()),
+            "",
+            "`stallscope PATH` is short for `stallscope serve PATH`.",
+            "`stallscope COMMAND --help` lists a command's arguments.",
+        ]
+    )

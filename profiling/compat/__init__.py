@@ -1,0 +1,1 @@
+"""Stand-ins for the data routes of MindInsight and the queries of msprof."""

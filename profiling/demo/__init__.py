@@ -1,0 +1,1 @@
+"""Seeded writers of real file formats: demo runs, test data and benchmark data."""

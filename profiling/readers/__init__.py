@@ -1,0 +1,1 @@
+"""Files in, devices out: a module per format, and the discovery that finds them."""

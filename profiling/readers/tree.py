@@ -1,0 +1,176 @@
+"""One listing of a folder tree. Readers open only what it lists, which keeps them inside it."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, MutableMapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..limits import MAX_FOLDER_DEPTH
+
+T = TypeVar("T")
+
+# Folders that are a piece of a run, never a run of their own.
+_MEMBER = re.compile(
+    r"profiler.*|cluster_profiler|prof_.+|.+_ascend_(pt|ms)|cluster_analysis_output", re.I
+)
+_INSIDE_MEMBER = re.compile(
+    r"device_\d+|host|sqlite|timeline|framework|ascend_profiler_output|mindstudio_profiler_output",
+    re.I,
+)
+_NEVER_PROFILES = {"__pycache__", "__MACOSX", "node_modules", "site-packages"}
+
+
+def is_member(folder: Path) -> bool:
+    """Whether this folder's name makes it a piece of the run above it."""
+    if _MEMBER.fullmatch(folder.name) or folder.parent.name.lower() == "cluster_profiler":
+        return True
+    if not _INSIDE_MEMBER.fullmatch(folder.name):
+        return False
+    return folder.name.lower() not in ("host", "sqlite", "timeline", "framework") or is_member(
+        folder.parent
+    )
+
+
+def run_folder(folder: Path) -> Path:
+    """The folder of the run that this folder belongs to."""
+    while is_member(folder):
+        folder = folder.parent
+    return folder
+
+
+@dataclass(frozen=True)
+class File:
+    """A file and its identity at the time of the listing."""
+
+    path: Path
+    size: int
+    mtime_ns: int
+
+    @classmethod
+    def at(cls, path: Path) -> "File":
+        status = path.stat()
+        return cls(path, status.st_size, status.st_mtime_ns)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def label(self) -> str:
+        """How messages name it: relative to its run, so that no server path is shown."""
+        return self.path.relative_to(run_folder(self.path.parent)).as_posix()
+
+
+@dataclass(eq=False)
+class Folder:
+    """A listed folder. `files` and `folders` are keyed by lower-case name, in name order."""
+
+    path: Path
+    parent: "Folder | None" = field(default=None, repr=False)
+    files: dict[str, File] = field(default_factory=dict, repr=False)
+    folders: dict[str, "Folder"] = field(default_factory=dict, repr=False)
+    probes: MutableMapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def file(self, relative_path: str) -> File | None:
+        """The file at "sqlite/trace.db" or "../host/info.json", in any letter case."""
+        *folder_names, name = relative_path.lower().split("/")
+        folder: Folder | None = self
+        for step in folder_names:
+            if folder is not None:
+                folder = folder.parent if step == ".." else folder.folders.get(step)
+        return None if folder is None else folder.files.get(name)
+
+    def walk(self) -> Iterator["Folder"]:
+        yield self
+        for child in self.folders.values():
+            yield from child.walk()
+
+    def probe(self, file: File, look: Callable[[File], T]) -> T:
+        """`look(file)`, remembered until the file changes, so that a rescan opens nothing.
+
+        The result must be made of JSON's own types: the catalog stores it.
+        """
+        key = f"{look.__name__}:{file.size}:{file.mtime_ns}:{file.path}"
+        if key not in self.probes:
+            self.probes[key] = look(file)
+        result: T = self.probes[key]
+        return result
+
+
+def list_tree(
+    root: Path,
+    *,
+    confined_to: tuple[Path, ...] = (),
+    probes: MutableMapping[str, Any] | None = None,
+) -> tuple[Folder, list[str]]:
+    """List `root`, with notices on what was left out.
+
+    With `confined_to` (resolved paths), links that lead out of those folders are not followed.
+    """
+    notices: list[str] = []
+    top = Folder(root, probes={} if probes is None else probes)
+    pending = [(top, 0)]
+    linked: list[tuple[Folder, int]] = []
+    seen: set[tuple[int, int]] = set()
+
+    def skip(path: Path, reason: str) -> None:
+        name = root.name if path == root else path.relative_to(root).as_posix()
+        notices.append(f"{name}: skipped, {reason}.")
+
+    def add(folder: Folder, entry: os.DirEntry[str], depth: int) -> None:
+        path = folder.path / entry.name
+        if confined_to and entry.is_symlink() and not is_within(path, confined_to):
+            skip(path, "the link leads outside the served folders")
+        elif entry.is_dir():
+            child = Folder(path, folder, probes=top.probes)
+            folder.folders[_free_key(folder.folders, entry.name)] = child
+            (linked if entry.is_symlink() else pending).append((child, depth + 1))
+        elif entry.is_file():
+            status = entry.stat()
+            file = File(path, status.st_size, status.st_mtime_ns)
+            folder.files[_free_key(folder.files, entry.name)] = file
+
+    # Links come last, so that a folder keeps its real name and a loop ends at once.
+    while pending or linked:
+        folder, depth = (pending or linked).pop()
+        if depth > MAX_FOLDER_DEPTH:
+            skip(folder.path, f"it is more than {MAX_FOLDER_DEPTH} folders deep")
+            continue
+        try:
+            status = folder.path.stat()
+            if (status.st_dev, status.st_ino) in seen:
+                continue
+            seen.add((status.st_dev, status.st_ino))
+            with os.scandir(folder.path) as listing:
+                entries = sorted(listing, key=lambda entry: entry.name)
+        except OSError as error:
+            skip(folder.path, f"it cannot be listed ({error.strerror})")
+            continue
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _NEVER_PROFILES:
+                continue
+            try:
+                add(folder, entry, depth)
+            except OSError as error:
+                skip(folder.path / entry.name, f"it cannot be read ({error.strerror})")
+    return top, notices
+
+
+def is_within(path: Path, folders: tuple[Path, ...]) -> bool:
+    """Whether `path`, with its links followed, lies in one of these resolved folders."""
+    real = Path(os.path.realpath(path))
+    return any(real.is_relative_to(folder) for folder in folders)
+
+
+def _free_key(taken: dict[str, Any], name: str) -> str:
+    # "Run" and "run" can stand side by side; neither may hide the other.
+    key = name.lower()
+    while key in taken:
+        key += "/"
+    return key
