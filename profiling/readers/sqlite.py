@@ -1,0 +1,174 @@
+"""Reads SQLite files without touching them: no lock, no journal and no side file."""
+
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ..errors import ProfileError
+from .tree import File, Folder
+
+Columns = dict[str, NDArray[Any]]
+
+_WAL = "-wal"
+# Beyond this, the difference of two values could overflow an int64.
+_LARGEST_NUMBER = 2**62
+
+
+def database_files(folder: Folder, relative_path: str) -> tuple[File, ...]:
+    """A listed database and its `-wal` file, for a part to hold. Empty without the database."""
+    database, log = folder.file(relative_path), folder.file(relative_path + _WAL)
+    if database is None:
+        return ()
+    return (database,) if log is None else (database, log)
+
+
+@dataclass(frozen=True)
+class Database:
+    """An open database. Tables and columns are found in any letter case."""
+
+    file: File
+    connection: sqlite3.Connection
+
+    def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+        try:
+            return self.connection.execute(sql, parameters).fetchall()
+        # SQLite's own message quotes the schema, which may be damaged past decoding.
+        except (sqlite3.Error, UnicodeDecodeError, OverflowError, MemoryError) as error:
+            raise ProfileError(f"{self.file.label}: not a readable database ({error}).") from error
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
+        """A SELECT's result, with lower-case column names. Integers with NULLs become Int64."""
+        names = self._result_names(sql, parameters)
+        values = _transposed(self.rows(sql, parameters), len(names))
+        return pd.DataFrame({name: _series(v) for name, v in zip(names, values, strict=True)})
+
+    def tables(self) -> list[str]:
+        found = self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
+        return [str(name) for (name,) in found]
+
+    def has_table(self, table: str) -> bool:
+        return table.lower() in (name.lower() for name in self.tables())
+
+    def columns(self, table: str) -> list[str]:
+        """Lower-case column names; empty if there is no such table."""
+        # A view could run for ever, so only true tables count.
+        if not self.has_table(table):
+            return []
+        return [str(row[1]).lower() for row in self.rows(f"PRAGMA table_info({_quoted(table)})")]
+
+    def table(
+        self, table: str, required: Sequence[str], optional: Sequence[str] = ()
+    ) -> pd.DataFrame | None:
+        """These columns in table order, under the names given. None if there is no such table."""
+        found = self.values(table, required, optional)
+        if found is None:
+            return None
+        return pd.DataFrame({name: _series(values) for name, values in found.items()})
+
+    def numbers(
+        self, table: str, required: Sequence[str], optional: Sequence[str] = ()
+    ) -> Columns | None:
+        """As `table`, for numbers only and far cheaper: int64, or float64 with NaN for NULL."""
+        found = self.values(table, required, optional)
+        if found is None:
+            return None
+        return {name: self._as_numbers(table, name, values) for name, values in found.items()}
+
+    def values(
+        self, table: str, required: Sequence[str], optional: Sequence[str] = ()
+    ) -> dict[str, tuple[Any, ...]] | None:
+        """As `table`, with each column as a tuple of the stored values."""
+        present = self.columns(table)
+        if not present:
+            return None
+        if missing := [name for name in required if name.lower() not in present]:
+            raise ProfileError(f"{self.file.label}: table {table} has no column {missing[0]}.")
+        names = [*required, *(name for name in optional if name.lower() in present)]
+        selected = ", ".join(map(_quoted, names))
+        # NOT INDEXED keeps table order where an index happens to cover the columns.
+        rows = self.rows(f"SELECT {selected} FROM {_quoted(table)} NOT INDEXED")
+        return dict(zip(names, _transposed(rows, len(names)), strict=True))
+
+    def _result_names(self, sql: str, parameters: Sequence[object]) -> list[str]:
+        empty = f"SELECT * FROM ({sql}) LIMIT 0"
+        self.rows(empty, parameters)
+        return [
+            entry[0].lower() for entry in self.connection.execute(empty, parameters).description
+        ]
+
+    def _as_numbers(self, table: str, name: str, values: tuple[Any, ...]) -> NDArray[Any]:
+        where = f"{self.file.label}: column {name} of table {table}"
+        numbers = np.array(values) if values else np.zeros(0, dtype=np.int64)
+        if numbers.dtype.kind not in "if":
+            try:
+                numbers = pd.to_numeric(np.array(values, dtype=object))
+            except (ValueError, TypeError) as error:
+                raise ProfileError(f"{where} holds a value that is no number.") from error
+        if ((numbers >= _LARGEST_NUMBER) | (numbers <= -_LARGEST_NUMBER)).any():
+            raise ProfileError(f"{where} holds a number that is out of range.")
+        return numbers
+
+
+@contextmanager
+def open_database(file: File, listed: Iterable[File] = ()) -> Iterator[Database]:
+    """Open `file` for reading. Its `-wal` file is read too, if `listed` (a part's files) has it.
+
+    Whatever goes wrong is a ProfileError that names the file.
+    """
+    if file.size == 0:
+        raise ProfileError(f"{file.label}: the file is empty.")
+    log_path = f"{file.path}{_WAL}".lower()
+    log = next((other for other in listed if str(other.path).lower() == log_path), None)
+    with ExitStack() as stack:
+        try:
+            if log is not None and log.size > 0:
+                scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="stallscope-"))
+                address = _copy_with_log(file, log, Path(scratch)).as_uri()
+            else:
+                address = f"{file.path.absolute().as_uri()}?mode=ro&immutable=1"
+            connection = stack.enter_context(closing(sqlite3.connect(address, uri=True)))
+        except sqlite3.Error as error:
+            raise ProfileError(f"{file.label}: cannot be opened ({error}).") from error
+        except OSError as error:
+            raise ProfileError(
+                f"{file.label}: incomplete without its -wal file, and the two could not be copied "
+                f"for reading ({error.strerror})."
+            ) from error
+        connection.text_factory = lambda raw: raw.decode(errors="replace")
+        yield Database(file, connection)
+
+
+def _copy_with_log(file: File, log: File, scratch: Path) -> Path:
+    """SQLite replays a log only where it may write, so it gets a copy."""
+    copy = scratch / "copy.db"
+    before = File.at(file.path)
+    shutil.copyfile(file.path, copy)
+    shutil.copyfile(log.path, f"{copy}{_WAL}")
+    # A growing log is fine. A checkpoint meanwhile moves rows from one file to the other.
+    if File.at(file.path) != before:
+        raise ProfileError(f"{file.label}: incomplete, as it is being written. Try again.")
+    return copy
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _transposed(rows: list[tuple[Any, ...]], width: int) -> list[tuple[Any, ...]]:
+    return list(zip(*rows, strict=True)) if rows else [()] * width
+
+
+def _series(values: tuple[Any, ...]) -> "pd.Series[Any]":
+    # pandas would turn integers with NULLs into floats, which cannot hold epoch nanoseconds.
+    if set(map(type, values)) == {int, type(None)}:
+        return pd.Series(values, dtype="Int64")
+    return pd.Series(values)
