@@ -1,0 +1,57 @@
+"""Cells of text as numbers."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...model import Flags
+
+_UNKNOWN = pa.array(["", "-", "--", "n/a", "na", "#n/a", "nan", "none", "null"])
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$"
+_STAMP = r"^(?P<whole>\d{1,16})(?:\.(?P<decimals>\d*))?$"
+_LARGEST_STAMP = 9 * 10**15
+# With fewer decimals than this, a number such as 1.6E+18 has lost digits that matter.
+_SHORTENED = r"^[-+]?\d(\.\d{0,9})?[eE]\+?(0?9|[1-9]\d)$"
+
+
+def known(cells: Any) -> Any:
+    """Trimmed, with every spelling of "no value" as null."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return pc.if_else(pc.is_in(pc.utf8_lower(cells), _UNKNOWN), None, cells)
+
+
+def as_numbers(cells: Any, *, decimal_comma: bool) -> tuple[Any, Flags]:
+    """Floats, NaN where unknown, and which cells held something that is no usable number."""
+    if pc.all(pc.ascii_is_decimal(cells), skip_nulls=False).as_py():
+        return pc.cast(cells, pa.float64()).to_numpy(), np.zeros(len(cells), dtype=bool)
+    cells = _with_points(known(cells), decimal_comma)
+    usable = pc.and_not(
+        pc.match_substring_regex(cells, _NUMBER), pc.match_substring_regex(cells, _SHORTENED)
+    )
+    values = pc.cast(pc.if_else(usable, cells, None), pa.float64())
+    return values.to_numpy(zero_copy_only=False), _spoilt(cells, values)
+
+
+def as_thousandths(cells: Any, *, decimal_comma: bool) -> tuple[Any, Flags]:
+    """Like `as_numbers`, but exact: 1700000000000000.123 is the Int64 1700000000000000123."""
+    cells = _with_points(known(cells), decimal_comma)
+    parts = pc.extract_regex(cells, _STAMP)
+    whole = pc.cast(pc.struct_field(parts, "whole"), pa.int64())
+    whole = pc.if_else(pc.less(whole, _LARGEST_STAMP), whole, None)
+    decimals = pc.utf8_slice_codeunits(pc.struct_field(parts, "decimals"), 0, 3)
+    values = pc.add(pc.multiply(whole, 1000), pc.cast(pc.utf8_rpad(decimals, 3, "0"), pa.int64()))
+    unknown = values.is_null().to_numpy(zero_copy_only=False)
+    integers = values.fill_null(0).to_numpy().copy()
+    return pd.arrays.IntegerArray(integers, unknown), _spoilt(cells, values)
+
+
+def _with_points(cells: Any, decimal_comma: bool) -> Any:
+    return pc.replace_substring(cells, ",", ".") if decimal_comma else cells
+
+
+def _spoilt(cells: Any, values: Any) -> Flags:
+    spoilt: Flags = pc.and_(cells.is_valid(), values.is_null()).to_numpy(zero_copy_only=False)
+    return spoilt
