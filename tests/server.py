@@ -1,0 +1,69 @@
+"""Starts the real server for a test."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.support import ROOT
+
+START_TIMEOUT_S = 120
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_until(condition, describe, timeout_s=START_TIMEOUT_S):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out: {describe()}"
+        time.sleep(0.05)
+    return value
+
+
+@contextmanager
+def running_process(command, ready, *, env=None, cwd=ROOT):
+    """Yields the process and the match of the pattern `ready` in its output."""
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder) / "output"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [str(word) for word in command],
+                cwd=cwd,
+                env=os.environ | (env or {}),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+
+        def announced():
+            assert process.poll() is None, f"it ended early:\n{log.read_text()}"
+            return re.search(ready, log.read_text())
+
+        try:
+            yield process, wait_until(announced, log.read_text)
+        finally:
+            process.terminate()
+            try:
+                process.wait(15)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+            print(log.read_text())  # pytest shows it if the test failed
+
+
+@contextmanager
+def running_server(*serve_arguments, env=None):
+    """Yields the base URL, without a final slash. To know the token, set STALLSCOPE_TOKEN."""
+    command = [sys.executable, "-m", "profiling", "serve", "--port", 0, "--no-browser"]
+    announcement = r"Stallscope is at (http://[^\s?]+)/\S*\n"
+    with running_process([*command, *serve_arguments], announcement, env=env) as (_, match):
+        yield match[1]
