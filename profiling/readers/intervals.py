@@ -1,0 +1,92 @@
+"""Sets of time intervals in integer nanoseconds: unions, and overlaps with other intervals."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..model import Ints
+
+NS_PER_MS = 1e6
+
+
+def _none() -> Ints:
+    return np.zeros(0, dtype=np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """Sorted and disjoint. Build them with `merged`, `union` or a `Collector`."""
+
+    start_ns: Ints = field(default_factory=_none)
+    end_ns: Ints = field(default_factory=_none)
+
+    def __len__(self) -> int:
+        return len(self.start_ns)
+
+    def overlap_ns(self, start_ns: Ints, end_ns: Ints) -> Ints:
+        """How much of each given interval this set covers."""
+        if not len(self):
+            return np.zeros(len(start_ns), dtype=np.int64)
+        covered_ns = self.end_ns - self.start_ns
+        np.cumsum(covered_ns, out=covered_ns)
+
+        def covered_until(time_ns: Ints) -> Ints:
+            last = np.searchsorted(self.start_ns, time_ns, side="right") - 1
+            unreached_ns = np.maximum(self.end_ns[last] - time_ns, 0)
+            return np.where(last >= 0, covered_ns[last] - unreached_ns, 0)
+
+        return covered_until(end_ns) - covered_until(start_ns)
+
+
+def merged(start_ns: Ints, end_ns: Ints) -> Intervals:
+    """The union of intervals in any order. Those that merely touch stay apart."""
+    return union(Intervals(start_ns, end_ns))
+
+
+def union(*sets: Intervals) -> Intervals:
+    if not any(len(one) for one in sets):
+        return Intervals()
+    # A union does not care which end belongs to which start, so each side is sorted alone.
+    start_ns = np.concatenate([one.start_ns for one in sets])
+    end_ns = np.concatenate([one.end_ns for one in sets])
+    start_ns.sort(kind="stable")
+    end_ns.sort(kind="stable")
+    return _joined(start_ns, end_ns, 0)
+
+
+def _joined(start_ns: Ints, end_ns: Ints, shortest_gap_ns: int) -> Intervals:
+    apart = start_ns[1:] - end_ns[:-1] >= shortest_gap_ns
+    if apart.all():
+        return Intervals(start_ns, end_ns)
+    return Intervals(start_ns[np.append(True, apart)], end_ns[np.append(apart, True)])
+
+
+class Collector:
+    """A union that grows piece by piece.
+
+    With `most`, memory is bounded at the cost of precision: the shortest gaps are closed.
+    """
+
+    def __init__(self, most: int | None = None) -> None:
+        self._most = most
+        self._pieces: list[Intervals] = []
+        self._count = 0
+
+    def add(self, start_ns: Ints, end_ns: Ints) -> None:
+        self._pieces.append(merged(start_ns, end_ns))
+        self._count += len(self._pieces[-1])
+        if self._most is not None and self._count > self._most:
+            self._pieces = [_coarser(self.result(), self._most // 2)]
+            self._count = len(self._pieces[0])
+
+    def result(self) -> Intervals:
+        self._pieces = [union(*self._pieces)]
+        return self._pieces[0]
+
+
+def _coarser(fine: Intervals, most: int) -> Intervals:
+    if len(fine) <= most:
+        return fine
+    gaps_ns = fine.start_ns[1:] - fine.end_ns[:-1]
+    gaps_ns.partition(-most)
+    return _joined(fine.start_ns, fine.end_ns, int(gaps_ns[-most]) + 1)

@@ -1,0 +1,174 @@
+"""Decodes a trace's events block by block, and salvages what it can of a damaged file.
+
+A block is cut where an event seems to start and is decoded as one list. A wrong cut leaves
+brackets open, so it cannot succeed. A block that fails is gone through event by event.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+
+from ...errors import ProfileError
+from ...limits import MAX_JSON_NESTING, MAX_TRACE_EVENT_BYTES
+from ...wording import counted
+from .event import Event, decode_many, decode_one, mend
+from .header import MAX_HEADER_BYTES, Header, events_start, read_header
+from .stream import Stream
+
+BLOCK_BYTES = 2**20
+
+_BETWEEN_EVENTS = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|dur|pid|tid)")')
+_SEPARATORS = re.compile(rb"[\s,]*")
+_LIST_END = re.compile(rb'\]\s*(?:(?:\}\s*)?\Z|,\s*(?:"|\Z))')
+_LAST_EVENT_END = re.compile(rb"\}\s*(?=" + _LIST_END.pattern + b")")
+_EVENT_KEY = re.compile(rb'"ph"\s*:\s*"X"')
+# An error this near the end of the text may only mean that a token is cut in two.
+_LONGEST_TOKEN = 12
+_SCANNER = json.JSONDecoder(strict=False, parse_int=len, parse_float=len)
+
+
+class EventBlocks:
+    """Iterate for lists of events. `header`, `cut` and `notices` are complete afterwards."""
+
+    def __init__(self, stream: Stream) -> None:
+        self.header = Header()
+        self.cut = False
+        self.mended = 0
+        self.dropped = 0
+        self._stream = stream
+        self._label = stream.file.label
+        self._buffer = b""
+        self._exhausted = False
+        self._list_closed = False
+
+    def __iter__(self) -> Iterator[list[Event]]:
+        head = self._read_head()
+        while not self._list_closed:
+            self._read_more()
+            try:
+                events = self._whole_block() or self._event_by_event()
+            except RecursionError as error:
+                raise ProfileError(
+                    f"{self._label}: its JSON is nested more than {MAX_JSON_NESTING} deep, "
+                    "which is the limit."
+                ) from error
+            yield events
+            if self._exhausted and not events:
+                break
+        tail = self._read_tail() if self._list_closed else b""
+        self.header = read_header(head + tail)
+        unclosed = head.lstrip().startswith(b"{") and not tail.rstrip().endswith(b"}")
+        self.cut = self._stream.broken or not self._list_closed or unclosed
+        self.dropped += len(_EVENT_KEY.findall(tail))
+
+    @property
+    def notices(self) -> list[str]:
+        problems = []
+        if self.cut:
+            cause = "its gzip stream is cut off or damaged" if self._stream.broken else "cut off"
+            problems.append(f"{cause}, so only the whole events before that point were read")
+        if self.mended:
+            problems.append(f"mended {counted(self.mended, 'event')} with invalid JSON")
+        if self.dropped:
+            problems.append(f"skipped {counted(self.dropped, 'damaged event')}")
+        return [f"{self._label}: {'; '.join(problems)}."] if problems else []
+
+    def _read_more(self) -> None:
+        if len(self._buffer) > MAX_TRACE_EVENT_BYTES:
+            raise ProfileError(
+                f"{self._label}: one event is longer than {MAX_TRACE_EVENT_BYTES >> 20} MiB, "
+                "which is the limit."
+            )
+        # Doubling keeps a very long event from being scanned once per block.
+        room = MAX_TRACE_EVENT_BYTES - len(self._buffer)
+        more = self._stream.read(max(BLOCK_BYTES, min(len(self._buffer), room)))
+        self._exhausted = not more
+        self._buffer += more
+
+    def _read_head(self) -> bytes:
+        while (start := events_start(self._buffer)) is None:
+            if self._exhausted or len(self._buffer) > MAX_HEADER_BYTES:
+                raise ProfileError(f"{self._label}: {self._why_no_events()}.")
+            self._read_more()
+        head, self._buffer = self._buffer[:start], self._buffer[start:]
+        return head
+
+    def _why_no_events(self) -> str:
+        if self._stream.broken:
+            return "its gzip stream is cut off or damaged before the first event"
+        if not self._buffer.strip():
+            return "the file is empty"
+        return "it has no list of trace events; it is cut off, or it is not a PyTorch trace"
+
+    def _read_tail(self) -> bytes:
+        while not self._exhausted and len(self._buffer) <= MAX_HEADER_BYTES:
+            self._read_more()
+        # What is left unread may not be reported as an unclosed file.
+        return self._buffer if self._exhausted else self._buffer + b"}"
+
+    def _whole_block(self) -> list[Event] | None:
+        cut = _last_boundary(self._buffer)
+        if cut is None:
+            return None
+        events = decode_many(b"".join((b"[", memoryview(self._buffer)[: cut.start() + 1], b"]")))
+        if events is not None:
+            self._buffer = self._buffer[cut.end() :]
+        return events
+
+    def _event_by_event(self) -> list[Event]:
+        buffer, events, position = self._buffer, [], 0
+        text = buffer.decode("latin-1")  # one character a byte, so that offsets agree
+        boundary = _BETWEEN_EVENTS.search(buffer)
+        while (position := _after_separators(buffer, position)) < len(buffer):
+            if closing := _LIST_END.match(buffer, position):
+                self._list_closed = self._exhausted or closing.end() < len(buffer)
+                break
+            if boundary and boundary.start() < position:
+                boundary = _BETWEEN_EVENTS.search(buffer, position)
+            end = boundary.start() + 1 if boundary else None
+            event = decode_one(buffer[position:end]) if end else None
+            if end is None or event is None:
+                if (end := self._event_end(text, position, end)) is None:
+                    break
+                event = self._salvage(buffer[position:end])
+            if event is not None:
+                events.append(event)
+            position = end
+        self._buffer = buffer[position:]
+        return events
+
+    def _event_end(self, text: str, start: int, next_boundary: int | None) -> int | None:
+        """Where the event at `start` ends, valid or not. None if more of the file must tell."""
+        if text[start] == "{":
+            try:
+                return _SCANNER.raw_decode(text, start)[1]
+            except json.JSONDecodeError as error:
+                ran_out = error.pos > len(text) - _LONGEST_TOKEN or "Unterminated" in error.msg
+                if ran_out and not self._exhausted:
+                    return None
+        if next_boundary is None and self._exhausted:
+            last = _LAST_EVENT_END.search(self._buffer, start)
+            return last.end() if last else None
+        return next_boundary
+
+    def _salvage(self, text: bytes) -> Event | None:
+        if (event := decode_one(text)) is not None:
+            return event
+        event = mend(text)
+        self.mended += event is not None
+        self.dropped += event is None
+        return event
+
+
+def _after_separators(buffer: bytes, position: int) -> int:
+    separators = _SEPARATORS.match(buffer, position)
+    return separators.end() if separators else position
+
+
+def _last_boundary(buffer: bytes) -> re.Match[bytes] | None:
+    reach = 4096
+    while True:
+        found = list(_BETWEEN_EVENTS.finditer(buffer, max(len(buffer) - reach, 0)))
+        if found or reach >= len(buffer):
+            return found[-1] if found else None
+        reach *= 8
