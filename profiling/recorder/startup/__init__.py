@@ -1,0 +1,1 @@
+"""The only folder that `stallscope record` adds to PYTHONPATH. Keep other modules out of it."""
