@@ -4,8 +4,9 @@ Each function gives what the clean file would give, or says why not: in a notice
 is left, in a ProfileError where nothing is.
 """
 
+from .decoding import read_text
 from .documents import read_json
 from .rows import RowLayout, Rows, read_rows
 from .tables import read_table
 
-__all__ = ["RowLayout", "Rows", "read_json", "read_rows", "read_table"]
+__all__ = ["RowLayout", "Rows", "read_json", "read_rows", "read_table", "read_text"]

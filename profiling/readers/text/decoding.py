@@ -76,3 +76,9 @@ def is_finished(block: bytes) -> bool:
 def as_text(data: bytes) -> str:
     """With LF line ends. Bytes that are no UTF-8 can only spoil the cell that holds them."""
     return data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(file: File) -> str:
+    """The whole file, with LF line ends and without the end mark of old Windows tools."""
+    with opened(file) as (stream, encoding):
+        return as_text(b"".join(line_blocks(file, stream, encoding))).rstrip("\x1a")

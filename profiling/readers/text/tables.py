@@ -10,7 +10,7 @@ from ...model import Flags
 from ..tree import File
 from .cells import as_numbers, as_thousandths, known
 from .damage import Ending, Skipped, ending_notices, judge_last_number, rounded_cause
-from .decoding import as_text, line_blocks, opened
+from .decoding import read_text
 from .grids import Grid, Header, find_header, split_rows
 
 # Header names, or for each name in the result the spellings that it may have in the header.
@@ -35,8 +35,7 @@ def read_table(
     notice. Raises ProfileError without a header that has all `required` columns, or if only
     damaged rows follow it.
     """
-    with opened(file) as (stream, encoding):
-        text = as_text(b"".join(line_blocks(file, stream, encoding))).rstrip("\x1a")
+    text = read_text(file)
     if not text or text.isspace():
         raise ProfileError(f"{file.label}: the file is empty.")
     as_floats, as_stamps = _spellings(numbers), _spellings(stamps)

@@ -1,0 +1,159 @@
+"""The host trace: per batch, three rows of times and one of the queue."""
+
+import numpy as np
+import pandas as pd
+
+from ...errors import ProfileError
+from ...wording import counted
+from ..text import RowLayout, Rows, read_rows
+from ..tree import File
+from .names import Kind
+
+# In order of precedence, where both files exist.
+HOST_TRACES = (Kind.SINK_TRACE, Kind.ITERATOR_TRACE)
+
+# `detail` is the kind of time in a time row, and the capacity in a queue row.
+_LAYOUT = RowLayout(
+    (
+        ("is_queue", "int8"),
+        ("detail", "int32"),
+        ("batch", "int32"),
+        ("value", "int32"),
+        ("stamp_ms", "int64"),
+    ),
+    optional=1,
+)
+_TIME_ROWS = {"push_ms": 1, "total_ms": 2, "get_ms": 0}  # in the order in which they are written
+_ROWS_PER_BATCH = 4
+_COLUMNS = ("batch", "get_ms", "push_ms", "total_ms", "level", "capacity", "stamp_ms")
+
+
+def read_host_rows(file: File, notices: list[str], *, follow: bool = False) -> Rows:
+    rows = read_rows(file, notices, _LAYOUT, follow=follow)
+    is_queue = rows["is_queue"]
+    possible = (is_queue == 1) | ((is_queue == 0) & (rows["detail"] <= max(_TIME_ROWS.values())))
+    for values in rows.values():
+        if values.min(initial=0) < 0:
+            possible &= values >= 0
+    if not possible.all():
+        count = counted(int((~possible).sum()), "row")
+        message = f"{file.label}: skipped {count} of an unknown kind or with a negative number."
+        if not possible.any():
+            raise ProfileError(message)
+        notices.append(message)
+        rows = {name: values[possible] for name, values in rows.items()}
+    return rows
+
+
+def rows_of(rows: Rows, name: str) -> Rows:
+    """The rows that give one of the three times, or "level", stably sorted by batch."""
+    if name == "level":
+        chosen = np.flatnonzero(rows["is_queue"] == 1)
+    else:
+        chosen = np.flatnonzero((rows["is_queue"] == 0) & (rows["detail"] == _TIME_ROWS[name]))
+    chosen = chosen[np.argsort(rows["batch"][chosen], kind="stable")]
+    return {column: values[chosen] for column, values in rows.items()}
+
+
+def read_batches(file: File, notices: list[str], *, follow: bool) -> pd.DataFrame | None:
+    """The `batches` table, with `stamp_ms`, the hand-over time, where the file has it."""
+    rows = read_host_rows(file, notices, follow=follow)
+    count = len(rows["batch"])
+    whole = count - count % _ROWS_PER_BATCH
+    batches = _regular_batches({name: values[:whole] for name, values in rows.items()})
+    if batches is None or (whole < count and rows["batch"][whole] <= rows["batch"][whole - 1]):
+        batches = _irregular_batches(rows) if count else None
+    elif whole < count and not follow:
+        rest = _irregular_batches({name: values[whole:] for name, values in rows.items()})
+        batches = pd.concat([batches, rest], ignore_index=True)
+    if batches is not None and not follow:
+        notices += _oddities(file, batches)
+    return batches
+
+
+def _regular_batches(rows: Rows) -> pd.DataFrame | None:
+    """The table without any sorting, if the rows are just as MindSpore writes them."""
+    if len(rows["batch"]) == 0:
+        return None
+    *time_rows, queue = (
+        {name: values[offset::_ROWS_PER_BATCH] for name, values in rows.items()}
+        for offset in range(_ROWS_PER_BATCH)
+    )
+    batch = queue["batch"].astype(np.int64)
+    if not queue["is_queue"].all() or (batch[1:] <= batch[:-1]).any():
+        return None
+    columns = {"batch": batch, "level": queue["value"].copy(), "capacity": queue["detail"].copy()}
+    for (name, detail), own in zip(_TIME_ROWS.items(), time_rows, strict=True):
+        if own["is_queue"].any() or (own["detail"] != detail).any():
+            return None
+        if (own["batch"] != batch).any():
+            return None
+        columns[name] = own["value"].astype(np.float64)
+    if "stamp_ms" in queue:
+        columns["stamp_ms"] = queue["stamp_ms"].copy()
+    return pd.DataFrame({name: columns[name] for name in _COLUMNS if name in columns}, copy=False)
+
+
+def _irregular_batches(rows: Rows) -> pd.DataFrame:
+    """Rows in any order, some missing. A repeated batch number is another batch."""
+    if "stamp_ms" in rows:
+        by_time = np.argsort(rows["stamp_ms"], kind="stable")
+        rows = {name: values[by_time] for name, values in rows.items()}
+    groups = {name: rows_of(rows, name) for name in (*_TIME_ROWS, "level")}
+    keys = {name: _batch_keys(own["batch"]) for name, own in groups.items() if len(own["batch"])}
+    every_key = np.unique(np.concatenate(list(keys.values())))
+
+    columns: Rows = {"batch": every_key >> 32}
+    for name, own_keys in keys.items():
+        own, positions = groups[name], np.searchsorted(every_key, own_keys)
+        sources = {name: "value"} | ({"capacity": "detail"} if name == "level" else {})
+        for column, source in sources.items():
+            columns[column] = np.full(len(every_key), np.nan)
+            columns[column][positions] = own[source]
+        if "stamp_ms" in own:
+            columns.setdefault("stamp_ms", np.zeros_like(every_key))[positions] = own["stamp_ms"]
+    batches = pd.DataFrame({name: columns[name] for name in _COLUMNS if name in columns})
+    if "stamp_ms" in batches and not batches["batch"].is_unique:
+        return batches.sort_values("stamp_ms", kind="stable", ignore_index=True)
+    return batches
+
+
+def _batch_keys(sorted_batch: np.ndarray) -> np.ndarray:
+    """The batch number in the high half, and how often it came before in the low half."""
+    repeat = np.arange(len(sorted_batch)) - np.searchsorted(sorted_batch, sorted_batch)
+    keys: np.ndarray = (sorted_batch.astype(np.int64) << 32) | repeat
+    return keys
+
+
+def _oddities(file: File, batches: pd.DataFrame) -> list[str]:
+    found, batch = [], batches["batch"].to_numpy()
+    if (partial := batches.isna().any(axis="columns").to_numpy()).any():
+        found.append(
+            f"{file.label}: rows are missing for {counted(int(partial.sum()), 'batch', 'batches')}"
+            f", first for batch {batch[partial.argmax()]}."
+        )
+    if (jumps := np.diff(batch) != 1).any():
+        at = jumps.argmax()
+        found.append(f"{file.label}: batch {batch[at]} is followed by batch {batch[at + 1]}.")
+    if "stamp_ms" in batches and (back := np.diff(batches["stamp_ms"].to_numpy()) < 0).any():
+        found.append(
+            f"{file.label}: the clock runs backwards at batch {batch[back.argmax() + 1]}, "
+            "so step times around it are wrong."
+        )
+    return found
+
+
+def iterator_fetches(batches: pd.DataFrame) -> pd.DataFrame | None:
+    """In iterator mode the training loop itself takes each batch: its get time is the wait."""
+    if "get_ms" not in batches:
+        return None
+    if batches["get_ms"].hasnans:
+        batches = batches[batches["get_ms"].notna()]
+    batch, wait_ms = batches["batch"].to_numpy(), batches["get_ms"].to_numpy()
+    rising = (batch[1:] > batch[:-1]).all()
+    columns = {"iteration": batch if rising else np.arange(1, len(batch) + 1)}
+    if "stamp_ms" in batches:
+        stamp_ms = batches["stamp_ms"].to_numpy()
+        # Whole milliseconds can put a start just before the one above it.
+        columns["start_ms"] = np.maximum.accumulate(stamp_ms - stamp_ms[0] + wait_ms[0] - wait_ms)
+    return pd.DataFrame({**columns, "wait_ms": wait_ms}, copy=False)
