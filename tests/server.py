@@ -13,6 +13,7 @@ from pathlib import Path
 from tests.support import ROOT
 
 START_TIMEOUT_S = 120
+ANNOUNCEMENT = r"Stallscope is at (http://[^\s?]+)/\S*\n"
 
 
 def free_port():
@@ -64,6 +65,5 @@ def running_process(command, ready, *, env=None, cwd=ROOT):
 def running_server(*serve_arguments, env=None):
     """Yields the base URL, without a final slash. To know the token, set STALLSCOPE_TOKEN."""
     command = [sys.executable, "-m", "profiling", "serve", "--port", 0, "--no-browser"]
-    announcement = r"Stallscope is at (http://[^\s?]+)/\S*\n"
-    with running_process([*command, *serve_arguments], announcement, env=env) as (_, match):
+    with running_process([*command, *serve_arguments], ANNOUNCEMENT, env=env) as (_, match):
         yield match[1]

@@ -61,24 +61,27 @@ def unfinished_beside(path: Path) -> dict[str, Any]:
     return {"dir": path.parent, "prefix": f"{path.name}.", "suffix": _UNFINISHED}
 
 
-def write_entry(path: Path, write: Callable[[Path], object]) -> bool:
-    """Have `write` fill a draft that then takes the entry's place. False if it cannot."""
+def is_writable() -> bool:
     try:
+        tempfile.NamedTemporaryFile(**unfinished_beside(entry_path("parts", "trial"))).close()
+    except OSError:
+        return False
+    return True
+
+
+def write_entry(path: Path, write: Callable[[Path], object]) -> None:
+    """Have `write` fill a draft that then takes the entry's place, if it can."""
+    with suppress(OSError):
         descriptor, name = tempfile.mkstemp(**unfinished_beside(path))
         os.close(descriptor)
         draft = Path(name)
         try:
             write(draft)
-            size = draft.stat().st_size
-            if size > bound_bytes():
-                return False
-            draft.replace(path)
+            if (size := draft.stat().st_size) <= bound_bytes():
+                draft.replace(path)
+                account_for(size)
         finally:
             draft.unlink(missing_ok=True)
-    except OSError:
-        return False
-    account_for(size)
-    return True
 
 
 def sealed(value: object) -> bytes:

@@ -1,89 +1,115 @@
-"""Reads a run's parts: from the cache where it can, and in parallel where that pays."""
+"""Reads a run's parts in parallel: in threads, and in processes once the work proves long."""
 
-import errno
 import os
-import re
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import closing, suppress
 from dataclasses import replace
+from typing import TypeVar
 
 from ..readers.contract import Part, Reading, ReadOptions
-from ..readers.registry import read_part
 from .identity import part_key
-from .parquet import cache_reading, cached_reading
+from .parquet import is_cached
+from .parts import read_through_cache
+from .processes import ReaderProcess
+
+T = TypeVar("T")
 
 _MOST_WORKERS = 8
-_UNEXPECTED = "could not be read because of an unexpected error"
-# Readers report every fault as a notice, so its words are all that tells which may pass.
-_MAY_PASS = re.compile(
-    "|".join(
-        re.escape(words)
-        for words in (*map(os.strerror, errno.errorcode), "is locked", "I/O error", _UNEXPECTED)
-    )
-)
-
-
-def may_pass(notices: Iterable[str]) -> bool:
-    """Whether reading the same files again could go better."""
-    return any(_MAY_PASS.search(notice) for notice in notices)
-
-
-def read_guarded(part: Part, options: ReadOptions) -> Reading:
-    try:
-        return read_part(part, options)
-    except Exception as error:
-        return failed_reading(part, error)
-
-
-def failed_reading(part: Part, error: BaseException) -> Reading:
-    # The type alone: an exception's text may hold a path on the server.
-    return Reading(notices=(f"{part.files[0].label}: {_UNEXPECTED} ({type(error).__name__}).",))
-
-
-def keep(key: str, reading: Reading) -> bool:
-    return not may_pass(reading.notices) and cache_reading(key, reading)
+# A process takes about a second to start, so it needs several seconds of work to pay.
+_WORTH_A_PROCESS_S = 3.0
+_WORTH_A_PROCESS_BYTES = 400 * 2**20
+_TIME_TO_JUDGE_S = 0.5
 
 
 def read_parts(parts: Sequence[Part], options: ReadOptions) -> list[Reading]:
     """One reading per part. `options.on_progress` gets the share of all bytes, from any thread."""
-    progress = _Progress(parts, options.on_progress)
-
-    def read(index: int) -> Reading:
-        own = replace(options, on_progress=lambda share: progress.report(index, share))
-        reading = _read_through_cache(parts[index], own)
-        progress.report(index, 1.0)
-        return reading
-
-    workers = min(len(parts), usable_cores(), _MOST_WORKERS)
-    if workers < 2:
-        return [read(index) for index in range(len(parts))]
-    with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(read, range(len(parts))))
+    job = _Job(parts, options)
+    for _ in range(min(len(parts), worker_count()) - 1):
+        in_background(job.assist)
+    try:
+        while job.read_next(read_through_cache):
+            pass
+        return [outcome.result() for outcome in job.outcomes]
+    finally:
+        job.pending.clear()  # after Ctrl+C, no further part is begun
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def worker_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_WORKERS)
 
 
-def _read_through_cache(part: Part, options: ReadOptions) -> Reading:
-    if options.follow:
-        return read_guarded(part, options)
-    key = part_key(part, options.fetch_label)
-    reading = cached_reading(key)
-    if reading is None:
-        reading = read_guarded(part, options)
-        keep(key, reading)
-    return reading
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's thread, this one does not hold up a process that was told to stop."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
-class _Progress:
-    def __init__(self, parts: Sequence[Part], tell: Callable[[float], None] | None) -> None:
+class _Job:
+    def __init__(self, parts: Sequence[Part], options: ReadOptions) -> None:
+        self._parts = parts
+        self._options = options
         self._sizes = [part.size + 1 for part in parts]
-        self._total = sum(self._sizes)
-        self._read = [0.0] * len(parts)
-        self._tell = tell
+        self._total_size = sum(self._sizes)
+        self._read_sizes = [0.0] * len(parts)
+        self._started = time.monotonic()
+        # Largest first, so that no worker is left with a large part at the end.
+        self.pending = deque(sorted(range(len(parts)), key=self._sizes.__getitem__, reverse=True))
+        self.outcomes: list[Future[Reading]] = [Future() for _ in parts]
 
-    def report(self, index: int, share: float) -> None:
-        if self._tell is not None:
-            self._read[index] = self._sizes[index] * min(share, 1.0)
-            self._tell(sum(self._read) / self._total)
+    def read_next(self, read: Callable[[Part, ReadOptions], Reading]) -> bool:
+        """False once no part is left."""
+        try:
+            index = self.pending.popleft()
+        except IndexError:
+            return False
+        options = replace(self._options, on_progress=lambda share: self._report(index, share))
+        try:
+            reading = read(self._parts[index], options)
+            self._report(index, 1.0)
+        except BaseException as error:
+            self.outcomes[index].set_exception(error)
+            raise
+        self.outcomes[index].set_result(reading)
+        return True
+
+    def assist(self) -> None:
+        while not self._process_would_pay():
+            if not self.read_next(read_through_cache):
+                return
+        with suppress(OSError), closing(ReaderProcess()) as process:
+            while process.is_alive and self.read_next(process.read):
+                pass
+
+    def _process_would_pay(self) -> bool:
+        try:
+            part = self._parts[self.pending[0]]
+        except IndexError:
+            return False
+        spent_s, share = time.monotonic() - self._started, self._share_read()
+        is_long = spent_s > _TIME_TO_JUDGE_S and spent_s * (1 - share) > _WORTH_A_PROCESS_S * share
+        return (
+            (is_long or part.size > _WORTH_A_PROCESS_BYTES)
+            and not self._options.follow  # how far each file was read is known only here
+            and not is_cached(part_key(part, self._options.fetch_label))
+        )
+
+    def _share_read(self) -> float:
+        return sum(self._read_sizes) / self._total_size
+
+    def _report(self, index: int, share: float) -> None:
+        self._read_sizes[index] = self._sizes[index] * min(share, 1.0)
+        if self._options.on_progress is not None:
+            self._options.on_progress(self._share_read())

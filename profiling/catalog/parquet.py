@@ -5,6 +5,7 @@ notices, the facts and which lists make up which table.
 """
 
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -35,11 +36,10 @@ def cached_reading(key: str) -> Reading | None:
     return reading
 
 
-def cache_reading(key: str, reading: Reading) -> bool:
-    try:
-        return disk.write_entry(_path(key), lambda draft: _write(reading, draft))
-    except (pa.ArrowException, ValueError, TypeError, OverflowError):
-        return False  # values that Parquet cannot hold are read anew each time
+def cache_reading(key: str, reading: Reading) -> None:
+    # Values that Parquet cannot hold are read anew each time.
+    with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
+        disk.write_entry(_path(key), lambda draft: _write(reading, draft))
 
 
 def _path(key: str) -> Path:

@@ -4,7 +4,7 @@ import json
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,8 +17,9 @@ from ..readers.merge import merge_readings
 from ..readers.tree import is_within, run_folder
 from . import disk
 from .identity import code_digest, digest, file_state, source_key
-from .loading import may_pass, read_parts
+from .loading import in_background, read_parts
 from .memory import MEMORY
+from .parts import may_pass
 from .scanning import scan, with_unique_names
 from .unpacking import readable_path
 
@@ -112,7 +113,7 @@ class Catalog:
         if on_progress is None:
             return load()
         # In a thread of its own, a load survives the click that interrupts the page.
-        loading = _in_background(load)
+        loading = in_background(load)
         while not wait([loading], _PROGRESS_INTERVAL_S).done:
             on_progress(_share_read.get(source_key(source), 0.0))
         return loading.result()
@@ -195,16 +196,3 @@ class Catalog:
 
 def _folder_of(target: Path) -> Path:
     return run_folder(target.parent) if target.is_file() else target
-
-
-def _in_background(work: Callable[[], T]) -> Future[T]:
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future

@@ -1,0 +1,119 @@
+"""Fills the cache from a Dask cluster. Its workers read the files, and only tables travel."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ..errors import ProfileError
+from ..readers.contract import Part, Reading, ReadOptions
+from .identity import part_key, reading_code_digest
+from .parquet import is_cached
+from .parts import failed_reading, keep, may_pass, read_guarded
+
+_CONNECT_TIMEOUT_S = 10
+_FIRST_WORKER_TIMEOUT_S = 60
+
+
+def cache_from_cluster(
+    address: str,
+    parts: Sequence[Part],
+    fetch_label: str | None,
+    on_progress: Callable[[float], None],
+) -> tuple[int, list[str]]:
+    """How many parts the cluster read, and notices on those that it could not."""
+    keyed = {part_key(part, fetch_label): part for part in parts}
+    missing = {key: part for key, part in keyed.items() if not is_cached(key)}
+    failures: list[str] = []
+    read_count = 0
+    with _connected(address) as client:
+        readings = _read_remotely(client, missing, ReadOptions(fetch_label=fetch_label))
+        for done, (key, reading) in enumerate(readings, start=1):
+            keep(key, reading)
+            if may_pass(reading.notices):
+                failures += reading.notices
+            else:
+                read_count += 1
+            on_progress(done / len(missing))
+    return read_count, failures
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ProfileError(
+            '--scheduler needs Dask. Install it with: pip install "dask[distributed]"'
+        ) from error
+    try:
+        client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise ProfileError(f"No Dask scheduler answers at {address} ({error}).") from error
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=_FIRST_WORKER_TIMEOUT_S)
+        except TimeoutError as error:
+            raise ProfileError(f"The Dask scheduler at {address} has no workers.") from error
+        yield client
+
+
+def _read_remotely(
+    client: Any, parts: dict[str, Part], options: ReadOptions
+) -> Iterator[tuple[str, Reading]]:
+    from distributed import CancelledError, KilledWorker, as_completed
+
+    # As bytes, so that the scheduler needs no Stallscope to pass them on.
+    requests = [pickle.dumps((part, options, reading_code_digest())) for part in parts.values()]
+    futures = client.map(_task(), requests, pure=False)
+    keys = dict(zip(futures, parts, strict=True))
+    for future in as_completed(futures, loop=client.loop):
+        key = keys[future]
+        try:
+            answer = pickle.loads(future.result())
+        except KilledWorker:
+            answer = failed_reading(parts[key], "every Dask worker that tried it died")
+        except ImportError as error:
+            raise ProfileError(f"Stallscope is not installed on a worker ({error}).") from error
+        except (CancelledError, OSError) as error:
+            raise ProfileError(
+                "The Dask scheduler went away. What was read is cached; run this again."
+            ) from error
+        if isinstance(answer, ProfileError):
+            raise answer
+        future.release()
+        yield key, answer
+
+
+def _task() -> Callable[[bytes], bytes]:
+    module_name = __name__
+    import_root = str(Path(__file__).parents[module_name.count(".")])
+
+    # Nested, so that it travels as code: a worker can then find a checkout on a shared disk.
+    def read_profile_part(request: bytes) -> bytes:
+        import importlib
+        import sys
+
+        if module_name not in sys.modules and import_root not in sys.path:
+            sys.path.append(import_root)
+        answer: bytes = importlib.import_module(module_name).answer_request(request)
+        return answer
+
+    return read_profile_part
+
+
+def answer_request(request: bytes) -> bytes:
+    """Runs on a worker."""
+    part, options, code_digest = pickle.loads(request)
+    unseen = [file.path for file in (*part.files, *part.context) if not file.path.exists()]
+    answer: Reading | ProfileError
+    if code_digest != reading_code_digest():
+        answer = ProfileError("A Dask worker has another version of Stallscope than this one.")
+    elif unseen:
+        answer = ProfileError(
+            f"A Dask worker cannot see {unseen[0]}. Workers need the files at the same paths."
+        )
+    else:
+        answer = read_guarded(part, options)
+    return pickle.dumps(answer)

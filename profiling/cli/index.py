@@ -1,0 +1,82 @@
+"""`stallscope index`: reads runs ahead of time, so that pages and the Review open at once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from ..catalog import Catalog, RunSource, disk
+from ..catalog.cluster import cache_from_cluster
+from ..catalog.opening import no_profile_error
+from ..catalog.review import review_row
+from ..errors import ProfileError
+from ..wording import counted
+from .common import FetchLabel, new_command, print_notices
+
+app = new_command()
+
+
+@app.command()
+def index(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Folders of runs, or archives.")
+    ],
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers see the same files."),
+    ] = None,
+    fetch_label: FetchLabel = None,
+) -> None:
+    """Fill the cache, on this machine or a Dask cluster."""
+    # Confined as `serve` is, so that both see the same runs and share the same entries.
+    catalog = Catalog(paths, fetch_label=fetch_label, confined=True)
+    sources = catalog.sources()
+    if not sources:
+        raise no_profile_error(", ".join(paths), catalog.notices)
+    if not disk.is_writable():
+        raise ProfileError(
+            f"{disk.cache_folder()}: the cache cannot be written. Set STALLSCOPE_CACHE_DIR to "
+            "another folder."
+        )
+    print_notices(catalog.notices)
+    if scheduler is not None:
+        _read_on_cluster(scheduler, sources, fetch_label)
+    indexed = 0
+    with _progress("Indexing") as show:
+        for done, source in enumerate(sources):
+            show(done / len(sources))
+            indexed += _index_run(catalog, source)
+    if not indexed:
+        raise ProfileError("No run could be read.")
+    unread = f" of {len(sources):,}" if indexed < len(sources) else ""
+    print(f"Indexed {counted(indexed, 'run')}{unread} in {disk.cache_folder()}")
+
+
+def _read_on_cluster(scheduler: str, sources: list[RunSource], fetch_label: str | None) -> None:
+    parts = [part for source in sources for part in source.parts]
+    with _progress("Reading on the cluster") as show:
+        read_count, failures = cache_from_cluster(scheduler, parts, fetch_label, show)
+    print_notices(f"{failure} It is tried again on this machine." for failure in failures)
+    print(f"The cluster read {read_count:,} of {counted(len(parts), 'part')}.")
+
+
+def _index_run(catalog: Catalog, source: RunSource) -> bool:
+    try:
+        notices = catalog.load(source).notices
+        review_row(catalog, source)
+    except ProfileError as error:
+        print_notices([f"{source.name}: {error}"])
+        return False
+    print_notices(f"{source.name}: {notice}" for notice in notices)
+    return True
+
+
+@contextmanager
+def _progress(title: str) -> Iterator[Callable[[float], None]]:
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task(title, total=1.0)
+        yield lambda share: progress.update(task, completed=share)
