@@ -60,13 +60,21 @@ class Steps:
     def wait_ms(self) -> Floats | None:
         return self.column("wait_ms")
 
-    @property
+    @cached_property
     def sees_accelerator(self) -> bool:
         return self.column("compute_ms") is not None
 
     @cached_property
     def parts(self) -> dict[Cause, Floats]:
         return _split(self)
+
+    @cached_property
+    def median_duration_ms(self) -> float:
+        return float(np.median(self.duration_ms))
+
+    @cached_property
+    def median_parts_ms(self) -> dict[Cause, float]:
+        return {cause: float(np.median(part)) for cause, part in self.parts.items()}
 
     def between(self, step_range: StepRange | None) -> "Steps":
         if step_range is None:

@@ -1,0 +1,39 @@
+"""What sentences call devices, operators and causes."""
+
+from collections.abc import Sequence
+
+from ..analysis.steps import Cause
+from ..model import Device
+from ..wording import id_ranges
+
+
+def device_noun(devices: Sequence[Device]) -> str:
+    return "rank" if any(device.facts.rank is not None for device in devices) else "device"
+
+
+def device_names(devices: Sequence[Device]) -> str:
+    """As in "rank 2" or "devices 0–3"."""
+    plural = "s" if len(devices) > 1 else ""
+    return f"{device_noun(devices)}{plural} {id_ranges(device.id for device in devices)}"
+
+
+def accelerator_name(device: Device) -> str:
+    return device.facts.accelerator or "device"
+
+
+def operator_name(device: Device, operator: int) -> str:
+    assert device.operators is not None
+    name = device.operators.loc[device.operators["id"] == operator, "name"].iloc[0]
+    # Sentences mark our own parameters with backticks.
+    return f"{name} (id {operator})".replace("`", "'")
+
+
+def cause_name(cause: Cause | str, sees_accelerator: bool = True) -> str:
+    """Where a profile cannot see the accelerator, "compute" is only the rest of the step."""
+    if cause == "compute" and not sees_accelerator:
+        return "outside the input pipeline"
+    return cause
+
+
+def capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]

@@ -1,0 +1,24 @@
+"""The readers, in the order in which they claim files and in which their tables win a merge."""
+
+from ..errors import ProfileError
+from . import cluster_analysis, kineto, mindspore, msprof, recording, torch_npu
+from .contract import Part, Reader, Reading, ReadOptions
+
+READERS: dict[str, Reader] = {
+    "recording": recording,
+    "mindspore": mindspore,
+    "torch_npu": torch_npu,
+    "msprof": msprof,
+    "cluster_analysis": cluster_analysis,
+    "kineto": kineto,
+}
+
+
+def read_part(part: Part, options: ReadOptions) -> Reading:
+    """Read one part. A bad part becomes a notice, so that it hides no good one."""
+    try:
+        return READERS[part.reader].read_part(part, options)
+    except ProfileError as error:
+        return Reading(notices=(str(error),))
+    except OSError as error:
+        return Reading(notices=(f"{part.files[0].label}: cannot be read ({error.strerror}).",))
