@@ -19,6 +19,10 @@ _STUB_WITHOUT_OPERATORS = 0.1
 _STUB_WITHOUT_TRAINING = 0.01
 
 
+class NoStepsError(ProfileError):
+    """A timeline holds nothing that steps could be cut at."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Steps:
     number: Ints
@@ -90,7 +94,7 @@ def _loop_thread(marks: pd.DataFrame, timeline: Timeline, label: str) -> int:
         if len(threads):
             return int(threads.mode()[0])
     damage = "it is cut off, and " if timeline.cut else ""
-    raise ProfileError(
+    raise NoStepsError(
         f"{label}: {damage}it has no step marks, DataLoader fetches or optimizer steps. Record "
         "CPU activity, give the profiler a schedule and call prof.step() after each step."
     )
