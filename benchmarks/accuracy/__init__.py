@@ -1,0 +1,1 @@
+"""Runs with planted causes, and the score that Stallscope earns on them."""
