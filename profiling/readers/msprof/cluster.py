@@ -86,7 +86,8 @@ def imported_trace(sources: Sources, member: Member) -> tuple[Trace, set[int]] |
     in_ns = {name: (values * 1000).round().astype(np.int64) for name, values in in_range.items()}
     where = sources.find("cluster_step_trace.db")[0].label
     trace = make_trace(training_marks(steps | in_ns), None, NS_PER_MS, sources, where)
-    return trace and (trace, set(steps["model_id"][steps["ge_tag"] == 1].tolist()))
+    listed = set(steps["model_id"][steps["ge_tag"] == 1].tolist())
+    return None if trace is None else (trace, listed)
 
 
 def imported_strategies(sources: Sources) -> dict[int, Strategy]:
@@ -102,7 +103,7 @@ def imported_parallel(sources: Sources) -> ParallelTable | None:
 
 def imported_parallel_steps(sources: Sources, member: Member) -> Columns | None:
     table = imported_parallel(sources)
-    steps = table and select(table.columns, table.columns["id"] == member.id)
+    steps = None if table is None else select(table.columns, table.columns["id"] == member.id)
     return steps if row_count(steps) else None
 
 

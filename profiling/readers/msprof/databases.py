@@ -1,6 +1,7 @@
 """The tables in a device's sqlite/ folder, under our names."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,12 +42,12 @@ def step_table(sources: Sources, table: str) -> Columns | None:
     return found and dict(zip(("model", "iteration", "start", "end"), found.values(), strict=True))
 
 
-def training_trace(sources: Sources) -> Columns | None:
+def training_trace(sources: Sources, also: Sequence[str] = ()) -> Columns | None:
     return sources.table(
         "trace.db",
         "training_trace",
         integers=("model_id", "iteration_id"),
-        marks=("fp_start", "bp_end", "iteration_end", "iteration_time"),
+        marks=("fp_start", "bp_end", "iteration_end", "iteration_time", *also),
     )
 
 

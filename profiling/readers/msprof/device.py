@@ -1,6 +1,7 @@
 """Puts one device together, taking each table from the best source that is still readable."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -121,8 +122,8 @@ def _best_trace(
     trace = databases.database_trace(sources, job.megahertz) if job.megahertz else None
     listed = None if trace is None else databases.listed_models(sources)
     for read in (
-        lambda: timeline.timeline_trace(sources, member.device_number, job.info.get("pid")),
-        lambda: exports.summary_trace(sources, member.device_number),
+        partial(timeline.timeline_trace, sources, member.device_number, job.info.get("pid")),
+        partial(exports.summary_trace, sources, member.device_number),
     ):
         if trace is not None and trace.has_phases:
             return trace, listed

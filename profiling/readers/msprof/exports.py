@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ...errors import ProfileError
 from ..sqlite import Columns
 from ..text import read_table
 from ..tree import File
@@ -94,6 +95,8 @@ def _of_device(
     table: pd.DataFrame, file: File, sources: Sources, device_number: int | None
 ) -> pd.DataFrame:
     """All devices share one file. None keeps them all."""
+    if table.empty:
+        raise ProfileError(f"{file.label}: holds no rows.")
     named = table["device"].between(0, _LARGEST_ID) & (table["device"] % 1 == 0)
     if not named.all():
         sources.note(f"{file.label}: line {table.index[~named][0]} names no device; skipped.")

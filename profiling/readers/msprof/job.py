@@ -64,7 +64,7 @@ class Job:
         try:
             local = datetime.fromisoformat(self.local_time or "")
         except ValueError:
-            return utc and utc.replace(tzinfo=UTC).isoformat()
+            return None if utc is None else utc.replace(tzinfo=UTC).isoformat()
         if utc is not None and local.tzinfo is None and abs(local - utc) < timedelta(hours=15):
             local = local.replace(tzinfo=timezone(round((local - utc) / _ZONE_STEP) * _ZONE_STEP))
         return local.isoformat()

@@ -1,0 +1,19 @@
+"""msprof's queries: the job table and data types 1, 3, 4 and 5."""
+
+from .collection import Collection, open_collection
+from .job_table import HEADERS, job_table, table_text
+from .queries import DATA_TYPES, answer
+from .request import ExitCode, QueryError, Request
+
+__all__ = [
+    "DATA_TYPES",
+    "HEADERS",
+    "Collection",
+    "ExitCode",
+    "QueryError",
+    "Request",
+    "answer",
+    "job_table",
+    "open_collection",
+    "table_text",
+]

@@ -1,0 +1,86 @@
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from profiling.errors import ProfileError
+from profiling.readers.sqlite import open_database
+from profiling.readers.tree import File
+from tests.msprof.jobs import execute, listing
+
+EPOCH_NS = 1_741_000_000_123_456_789
+
+
+def numbers(path, *listed):
+    with open_database(File.at(path), [File.at(other) for other in listed]) as database:
+        return database.numbers("steps", ["start"], ["absent"])
+
+
+@pytest.mark.parametrize("folder_name", ["plain", "a b?mode=rw#c%20&d", "训练"])
+def test_reads_in_any_case_with_all_digits_and_leaves_no_trace(tmp_path, folder_name):
+    path = tmp_path / folder_name / "a.db"
+    path.parent.mkdir()
+    execute(
+        path,
+        f"PRAGMA journal_mode=WAL; CREATE TABLE STEPS(Start); INSERT INTO STEPS VALUES({EPOCH_NS})",
+    )
+    before = listing(tmp_path)
+
+    found = numbers(path)
+
+    assert {name: values.tolist() for name, values in found.items()} == {"start": [EPOCH_NS]}
+    assert listing(tmp_path) == before
+
+
+def test_rows_still_in_the_log_are_read_only_if_it_is_listed(tmp_path):
+    path, log = tmp_path / "a.db", tmp_path / "a.db-wal"
+    execute(path, "PRAGMA journal_mode=WAL; CREATE TABLE steps(start); INSERT INTO steps VALUES(1)")
+    with closing(sqlite3.connect(path)) as writer:
+        writer.executescript("INSERT INTO steps VALUES(2)")
+        before = listing(tmp_path)
+
+        assert numbers(path, log)["start"].tolist() == [1, 2]
+        assert numbers(path)["start"].tolist() == [1]
+        assert listing(tmp_path) == before
+
+
+def test_a_log_that_cannot_be_copied_makes_the_database_incomplete(tmp_path):
+    path = tmp_path / "a.db"
+    execute(path, "CREATE TABLE steps(start)")
+    vanished = File(tmp_path / "a.db-wal", size=4096, mtime_ns=0)
+    with (
+        pytest.raises(ProfileError, match=r"a\.db: incomplete"),
+        open_database(File.at(path), [vanished]),
+    ):
+        pass
+
+
+def test_null_is_nan_and_a_missing_table_is_none(tmp_path):
+    path = tmp_path / "a.db"
+    execute(path, "CREATE TABLE other(start); CREATE VIEW steps AS SELECT * FROM other")
+    assert numbers(path) is None
+    execute(path, "DROP VIEW steps; CREATE TABLE steps(start); INSERT INTO steps VALUES(3),(NULL)")
+    np.testing.assert_equal(numbers(path)["start"], [3, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("CREATE TABLE steps(other)", "has no column start"),
+        ("CREATE TABLE steps(start); INSERT INTO steps VALUES(1),('soon')", "no number"),
+        ("CREATE TABLE steps(start); INSERT INTO steps VALUES(x'00ff')", "no number"),
+        ("CREATE TABLE steps(start); INSERT INTO steps VALUES(1e999)", "out of range"),
+    ],
+)
+def test_unusable_tables_name_the_file_and_the_cause(tmp_path, script, cause):
+    execute(tmp_path / "a.db", script)
+    with pytest.raises(ProfileError, match=rf"^a\.db: .*{cause}"):
+        numbers(tmp_path / "a.db")
+
+
+@pytest.mark.parametrize(("content", "cause"), [(b"", "empty"), (b"text" * 99, "not a readable")])
+def test_other_files_name_the_file_and_the_cause(tmp_path, content, cause):
+    (tmp_path / "a.db").write_bytes(content)
+    with pytest.raises(ProfileError, match=rf"^a\.db: .*{cause}"):
+        numbers(tmp_path / "a.db")
