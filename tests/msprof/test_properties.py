@@ -93,13 +93,15 @@ def test_a_cut_file_that_loses_rows_is_named(profile, data):
         tables = [t for d in run.devices for t in (d.iterations, d.fetches, d.batches)]
         return [len(table) for table in tables if table is not None]
 
-    expected = row_counts(read_run(profile))
     path = data.draw(st.sampled_from(sorted(profile.rglob("*_*.[dcj][bs]*"))))
     whole = path.read_bytes()
-    # A CSV file cut at a line's end is a whole, shorter file.
-    cuts = st.integers(0, len(whole) - 1).filter(lambda at: b"\n" not in whole[at - 1 : at + 1])
-    path.write_bytes(whole[: data.draw(cuts)])
+    at = data.draw(st.integers(1, len(whole) - 1))
+    # Nothing tells a CSV file that lost whole lines from a shorter one.
+    end = whole.index(b"\n", at - 1) + 1 if path.suffix == ".csv" else len(whole)
     try:
+        path.write_bytes(whole[:end])
+        expected = row_counts(read_run(profile))
+        path.write_bytes(whole[:at])
         run = read_run(profile)
         assert row_counts(run) == expected or path.name in " ".join(run.notices)
     except ProfileError as error:
