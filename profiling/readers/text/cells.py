@@ -49,7 +49,10 @@ def as_thousandths(cells: Any, *, decimal_comma: bool) -> tuple[Any, Flags]:
 
 
 def _with_points(cells: Any, decimal_comma: bool) -> Any:
-    return pc.replace_substring(cells, ",", ".") if decimal_comma else cells
+    if not decimal_comma or not pc.any(pc.match_substring(cells, ",")).as_py():
+        return cells
+    # Where commas are decimal, a point may group thousands: make such a cell unreadable.
+    return pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
 
 
 def _spoilt(cells: Any, values: Any) -> Flags:

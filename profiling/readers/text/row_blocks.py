@@ -18,6 +18,7 @@ Rows = dict[str, NDArray[Any]]
 
 _GAP = r'[\s;"\x{a0}\x{feff}\x{1a}]'
 _INTEGER = r"(?P<{}>-?\d{{1,19}})(?:[.,]00?)?"
+_LABEL = r"[A-Za-z_][\w./:()\[\]-]*"
 _SAMPLE_BYTES = 8192
 
 
@@ -49,12 +50,13 @@ def fitted(layout: RowLayout, block: bytes) -> RowLayout:
 
 def parse_block(block: bytes, layout: RowLayout, *, starts_file: bool = False) -> Block:
     try:
-        return _parse_clean(block, layout)
+        clean = _parse_clean(block, layout)
     except pa.ArrowInvalid:
-        return _parse_messy(block, layout, starts_file)
+        clean = None
+    return clean or _parse_messy(block, layout, starts_file)
 
 
-def _parse_clean(block: bytes, layout: RowLayout) -> Block:
+def _parse_clean(block: bytes, layout: RowLayout) -> Block | None:
     types = {name: pa.type_for_alias(kind) for name, kind in layout.columns}
     if layout.label:
         types = {"label": pa.binary(), **types}
@@ -66,6 +68,8 @@ def _parse_clean(block: bytes, layout: RowLayout) -> Block:
     )
     line_count = table.num_rows
     if layout.label and not pc.all(pc.starts_with(table["label"], layout.label)).as_py():
+        if not pc.all(pc.match_substring_regex(table["label"], f"^{_LABEL}$")).as_py():
+            return None
         table = table.filter(pc.starts_with(table["label"], layout.label, ignore_case=True))
     return Block({name: table[name].to_numpy() for name, _ in layout.columns}, line_count)
 
@@ -83,10 +87,9 @@ def _parse_messy(block: bytes, layout: RowLayout, starts_file: bool) -> Block:
         size = np.abs(pc.cast(pc.struct_field(fields, name), pa.float64()).to_numpy(False))
         good &= size < np.iinfo(kind).max
     bad = ~good & _flags(pc.not_equal(trimmed, ""))
-    if starts_file and good.any():
-        # A header or a title: words above the first row.
-        above = int(good.argmax())
-        bad[:above] &= _flags(pc.match_substring_regex(trimmed[:above], r"\d"))
+    if starts_file:
+        above = int(good.argmax()) if good.any() else len(good)
+        bad[:above] &= _resemble_rows(trimmed[:above], layout)
 
     if layout.label:
         labels = pc.struct_field(fields, "label")
@@ -101,8 +104,15 @@ def _parse_messy(block: bytes, layout: RowLayout, starts_file: bool) -> Block:
     return Block(rows, len(lines), bad_lines, cause or f"expected {expected}")
 
 
+def _resemble_rows(lines: Any, layout: RowLayout) -> NDArray[np.bool_]:
+    """Above the first row, a line that neither begins nor ends like one is a title or a header."""
+    begins = layout.label or r"\d+(?:\s|;|,|$)"
+    pattern = rf"^{begins}|\d(?:{_GAP}|,)+-?\d+$"
+    return _flags(pc.match_substring_regex(lines, pattern, ignore_case=True))
+
+
 def _pattern(layout: RowLayout, gap: str) -> str:
-    label = [r'(?P<label>[^\s;,"]+)'] if layout.label else []
+    label = [f"(?P<label>{_LABEL})"] if layout.label else []
     return f"^{gap.join(label + [_INTEGER.format(name) for name, _ in layout.columns])}$"
 
 

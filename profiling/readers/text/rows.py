@@ -1,5 +1,6 @@
 """Files of headerless, space-separated rows of integers."""
 
+import os
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from .row_blocks import Block, RowLayout, Rows, fitted, parse_block
 
 __all__ = ["RowLayout", "Rows", "read_rows"]
 
-_THREADS = 4
+_THREADS = min(4, os.cpu_count() or 1)
 _ROWS_COMPARED = 1000
 
 
@@ -61,7 +62,10 @@ def _advance(progress: Progress, blocks: Iterator[bytes]) -> tuple[Progress, byt
     """The progress after all finished lines, and the unfinished last one."""
     first = next(blocks, b"")
     layout = fitted(progress.layout, first) if progress.layout.optional else progress.layout
-    pieces = {name: [progress.rows.get(name, np.empty(0, kind))] for name, kind in layout.columns}
+    # A bytearray grows in place, so the blocks and the whole are never in memory together.
+    columns = {name: bytearray() for name, _ in layout.columns}
+    for name, values in progress.rows.items():
+        columns[name] += values.data
     offset, line_count, skipped = progress.offset, progress.line_count, progress.skipped
     unfinished = b""
 
@@ -74,28 +78,28 @@ def _advance(progress: Progress, blocks: Iterator[bytes]) -> tuple[Progress, byt
             else:
                 unfinished = data
 
-    for block in _parsed(finished_blocks(), layout, starts_file=line_count == 0):
+    for block in _parsed(finished_blocks(), layout, starts_file=not progress.rows):
         for name, values in block.rows.items():
-            pieces[name].append(values)
+            columns[name] += values.data
         if block.bad_lines:
             lines = [line_count + line for line in block.bad_lines[:10]]
             skipped = skipped.plus(len(block.bad_lines), lines, block.cause)
         line_count += block.line_count
-    # One column at a time, so that the pieces and the whole are never all in memory together.
-    rows = {name: np.concatenate(pieces.pop(name)) for name, _ in layout.columns}
+    rows = {name: np.frombuffer(columns[name], kind) for name, kind in layout.columns}
     return Progress(offset, layout, rows, line_count, skipped), unfinished
 
 
 def _parsed(blocks: Iterator[bytes], layout: RowLayout, *, starts_file: bool) -> Iterator[Block]:
     """In order, with only a few blocks in memory. A file of one block starts no thread."""
-    if (first := next(blocks, None)) is None:
-        return
-    yield parse_block(first, layout, starts_file=starts_file)
+    for block in blocks:
+        yield (parsed := parse_block(block, layout, starts_file=starts_file))
+        if _row_count(parsed.rows) or parsed.bad_lines:
+            break
     pending: deque[Future[Block]] = deque()
     with ThreadPoolExecutor(_THREADS) as pool:
         for block in blocks:
             pending.append(pool.submit(parse_block, block, layout))
-            if len(pending) >= _THREADS:
+            if len(pending) > _THREADS:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 
