@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 ProxyT = TypeVar("ProxyT", bound="Proxy")
 
@@ -54,12 +54,11 @@ class Proxy:
 def fitted(base: type[ProxyT], wrapped: object) -> type[ProxyT]:
     """The subclass of `base` that has the same special methods as `wrapped`."""
     names = tuple(name for name in _SPECIAL_METHODS if hasattr(type(wrapped), name))
-    subclass: type[ProxyT] = _subclass(base, names)
-    return subclass
+    return cast("type[ProxyT]", _subclass(cast(type, base), names))
 
 
-@lru_cache(maxsize=128, typed=True)
-def _subclass(base: type, names: tuple[str, ...]) -> Any:
+@lru_cache
+def _subclass(base: type, names: tuple[str, ...]) -> type:
     methods = {name: _SPECIAL_METHODS[name] for name in names}
     return type(base.__name__, (base,), {"__slots__": (), **methods})
 

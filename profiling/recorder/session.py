@@ -83,9 +83,9 @@ class Session:
         )
         return recording.is_open
 
-    def flush(self, timeout_s: float = EXIT_WAIT_S) -> bool:
+    def flush(self) -> bool:
         """Waits until all steps so far are in their files. False if the disk is too slow."""
-        return self._writer is None or self._writer.flush(timeout_s)
+        return self._writer is None or self._writer.flush(EXIT_WAIT_S)
 
     def leave_to_parent(self) -> None:
         """After a fork, the steps that are waiting are the parent's to write."""

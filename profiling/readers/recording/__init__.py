@@ -10,10 +10,10 @@ import pandas as pd
 from ...errors import ProfileError
 from ...model import Device, Facts, Ints
 from ...recorder.files import ROWS_NAME, SIDE_NAME
-from ...wording import counted
 from ..contract import Part, Reading, ReadOptions
-from ..text import RowLayout, Rows, read_rows
-from ..tree import File, Folder
+from ..mindspore.get_next import read_get_next_rows
+from ..text import Rows
+from ..tree import Folder
 from .side_file import Header, read_side_file
 from .timeline import build_tables
 
@@ -21,7 +21,6 @@ FORMAT = "Stallscope recording"
 VERSION = 1
 
 _SIDE_NAME = re.compile(SIDE_NAME.replace(".", r"\.").format(rank=r"(\d{1,9})"))
-_LAYOUT = RowLayout((("start_ns", "int64"), ("end_ns", "int64"), ("level", "int32")), "GetNext")
 
 
 def find_parts(folder: Folder) -> list[Part]:
@@ -45,13 +44,13 @@ def read_part(part: Part, options: ReadOptions) -> Reading:
     file = part.files[0]
     # Rows first: events are written before their rows, so each row read has its events.
     try:
-        rows = _in_order(file, read_rows(file, notices, _LAYOUT, follow=options.follow), notices)
-    finally:
+        rows = _in_order(read_get_next_rows(file, notices, follow=options.follow))
+    finally:  # if the version is newer, that is the error to show
         header, events = read_side_file(side, notices, follow=options.follow)
-    if len(rows["start_ns"]) == 0:
+    if len(rows["start"]) == 0:
         raise ProfileError(f"{file.label}: no step has been recorded yet.")
 
-    fetches, iterations = build_tables(file, rows["start_ns"], rows["end_ns"], events, notices)
+    fetches, iterations = build_tables(file, rows["start"], rows["end"], events, notices)
     device = Device(
         id=part.device_id,
         facts=_facts(header),
@@ -62,14 +61,10 @@ def read_part(part: Part, options: ReadOptions) -> Reading:
     return Reading((device,), tuple(notices))
 
 
-def _in_order(file: File, rows: Rows, notices: list[str]) -> Rows:
-    if (backwards := rows["end_ns"] < rows["start_ns"]).any():
-        count = counted(int(backwards.sum()), "row")
-        notices.append(f"{file.label}: skipped {count} with an end before the start.")
-        rows = {name: values[~backwards] for name, values in rows.items()}
+def _in_order(rows: Rows) -> Rows:
     # Threads that share a loader write their rows in the order in which they finish.
-    if (np.diff(rows["start_ns"]) < 0).any():
-        order = np.argsort(rows["start_ns"], kind="stable")
+    if (np.diff(rows["start"]) < 0).any():
+        order = np.argsort(rows["start"], kind="stable")
         rows = {name: values[order] for name, values in rows.items()}
     return rows
 

@@ -53,16 +53,16 @@ class Header(msgspec.Struct):
     pin_memory: bool | None = None
 
 
-class _Event(msgspec.Struct):
+class _AnyEvent(msgspec.Struct):
     event: str
+
+
+class _Event(_AnyEvent):
     start_ns: _Stamp = 0
     end_ns: _Stamp = 0
     count: _Count = 0
     gradients: bool | None = None
     other_batches: _Count | None = None
-
-
-_decode_event = msgspec.json.Decoder(_Event).decode
 
 
 def read_side_file(file: File, notices: list[str], *, follow: bool) -> tuple[Header, pd.DataFrame]:
@@ -107,6 +107,13 @@ def _parse_header(file: File, line: str, notices: list[str]) -> Header:
         return Header()
 
 
+def _decode_event(line: bytes) -> _Event | None:
+    """None for a kind of event that a later release has added."""
+    if msgspec.json.decode(line, type=_AnyEvent).event not in _KINDS:
+        return None
+    return msgspec.json.decode(line, type=_Event)
+
+
 def _no_events() -> dict[str, np.ndarray]:
     return {name: np.empty(0, np.int64) for name in _COLUMNS}
 
@@ -122,8 +129,8 @@ def _advance(progress: following.Progress, block: bytes) -> following.Progress:
         except _UNREADABLE:
             bad_lines.append(number)
             continue
-        if (kind := _KINDS.get(event.event)) is not None:
-            count = event.other_batches or event.count
+        if event is not None:
+            kind, count = _KINDS[event.event], event.other_batches or event.count
             events.append((kind, event.start_ns, event.end_ns, count, event.gradients is False))
     columns = np.array(events, dtype=np.int64).reshape(-1, len(_COLUMNS)).T
     skipped = progress.skipped

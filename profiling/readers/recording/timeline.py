@@ -56,9 +56,10 @@ def build_tables(
 def _placed(events: pd.DataFrame, kind: Kind, start_ns: Ints) -> pd.DataFrame:
     """The events of one kind, each with its length and the `row` of the fetch that follows it."""
     found = events[events["kind"] == kind]
-    side = "left" if kind is Kind.EPOCH_START else "right"
     return found.assign(
-        row=np.searchsorted(start_ns, found["start_ns"], side),
+        row=np.searchsorted(
+            start_ns, found["start_ns"], "left" if kind is Kind.EPOCH_START else "right"
+        ),
         length_ms=(found["end_ns"] - found["start_ns"]).clip(lower=0) / 1e6,
     )
 

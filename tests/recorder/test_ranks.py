@@ -1,0 +1,118 @@
+"""Ranks agree on one subfolder per start and loader, and nothing is overwritten."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from profiling.recorder import job, starts
+from profiling.recorder.files import Destination
+from profiling.recorder.job import Job
+from tests.recorder.scripts import environment, finish, runs, start, train
+
+
+def claim(folder, rank, *, mark="job 1", node="a", launcher=""):
+    ranked = Job(rank, 8, node, None, mark, node, launcher)
+    return starts.claim_start(Destination(folder, False), ranked).name
+
+
+def test_a_restart_leaves_the_earlier_recording_alone(tmp_path):
+    train(tmp_path, "list(record('abc', folder))")
+    before = {path: path.read_bytes() for path in tmp_path.glob("out/*/*/*")}
+
+    train(tmp_path, "list(record('abc', folder))")
+
+    assert len(before) == 2
+    assert {path: path.read_bytes() for path in before} == before
+    assert [name.split("/")[0] for name in runs(tmp_path)] == ["start-001", "start-002"]
+
+
+@pytest.mark.parametrize(
+    ("rank", "size"),
+    [
+        ("RANK", "WORLD_SIZE"),
+        ("SLURM_PROCID", "SLURM_NTASKS"),
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+        ("PMI_RANK", "PMI_SIZE"),
+        ("RANK_ID", "RANK_SIZE"),
+    ],
+)
+def test_ranks_share_a_loaders_folder_even_if_one_has_another_loader(tmp_path, rank, size):
+    code = f"""
+        if os.environ["{rank}"] == "0":
+            list(record("evaluation", folder))
+        list(record("abc", folder))
+        """
+    for _ in range(2):
+        for process in [start(tmp_path, code, **{rank: str(n), size: "3"}) for n in range(3)]:
+            finish(process)
+
+    found = [[device.id for device in run.devices] for run in runs(tmp_path).values()]
+    assert found == [[0], [0, 1, 2]] * 2
+
+
+def test_forked_ranks_record_a_loader_that_their_parent_wrapped(tmp_path):
+    code = """
+        import multiprocessing
+        loader = record("abc", folder)
+        def work(rank):
+            os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+            list(loader)
+        fork = multiprocessing.get_context("fork")
+        for rank in range(2):
+            fork.Process(target=work, args=(rank,)).start()
+        """
+    train(tmp_path, code)
+
+    (run,) = runs(tmp_path).values()
+    assert [(device.id, len(device.fetches)) for device in run.devices] == [(0, 3), (1, 3)]
+
+
+def test_two_jobs_that_start_together_are_kept_apart(tmp_path):
+    with ThreadPoolExecutor(16) as pool:
+        names = list(pool.map(lambda n: claim(tmp_path, n // 2, mark=f"job {n % 2}"), range(16)))
+
+    assert len(set(names[0::2])) == len(set(names[1::2])) == 1
+    assert set(names) == {"start-001", "start-002"}
+
+
+def test_a_rank_that_missed_a_crashed_start_does_not_join_it(tmp_path):
+    assert claim(tmp_path, 0, launcher="attempt 0") == "start-001"
+
+    assert claim(tmp_path, 1, launcher="attempt 1") == "start-002"
+    assert claim(tmp_path, 0, launcher="attempt 1") == "start-002"
+    assert claim(tmp_path, 2, node="b", launcher="attempt 0") == "start-002"
+
+
+def test_an_old_start_is_not_joined(tmp_path, monkeypatch):
+    claim(tmp_path, 0)
+    monkeypatch.setattr(starts, "_PROCESS_STARTED_S", starts.time.time() + 3600)
+
+    assert claim(tmp_path, 1) == "start-002"
+
+
+@pytest.mark.parametrize(
+    ("variables", "own", "parents", "quota", "expected"),
+    [
+        ({}, 64, 64, float("inf"), 64),
+        ({"LOCAL_WORLD_SIZE": "4"}, 16, 16, float("inf"), 4),
+        ({"LOCAL_WORLD_SIZE": "4"}, 8, 64, float("inf"), 8),
+        ({"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}, 64, 64, 12.0, 6),
+    ],
+)
+def test_cores_are_this_ranks_share(monkeypatch, variables, own, parents, quota, expected):
+    monkeypatch.setattr(os, "environ", environment(**variables))
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(
+        os, "sched_getaffinity", lambda pid: set(range(parents if pid else own)), raising=False
+    )
+    monkeypatch.setattr(job, "_quota_cores", lambda: quota)
+
+    assert job.usable_cores(job.current_job()) == expected
+
+
+@pytest.mark.parametrize(("text", "cores"), [("250000 100000\n", 2.5), ("max 100000\n", None)])
+def test_a_containers_quota_is_read(tmp_path, text, cores):
+    (tmp_path / "cpu.max").write_text(text)
+
+    assert job._quota_cores(tmp_path) == (cores or float("inf"))
