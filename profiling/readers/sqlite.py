@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -39,17 +40,8 @@ class Database:
     connection: sqlite3.Connection
 
     def rows(self, sql: str, parameters: Sequence[object] = ()) -> list[tuple[Any, ...]]:
-        try:
+        with self._named_errors():
             return self.connection.execute(sql, parameters).fetchall()
-        # SQLite's own message quotes the schema, which may be damaged past decoding.
-        except (sqlite3.Error, UnicodeDecodeError, OverflowError, MemoryError) as error:
-            raise ProfileError(f"{self.file.label}: not a readable database ({error}).") from error
-
-    def query(self, sql: str, parameters: Sequence[object] = ()) -> pd.DataFrame:
-        """A SELECT's result, with lower-case column names. Integers with NULLs become Int64."""
-        names = self._result_names(sql, parameters)
-        values = _transposed(self.rows(sql, parameters), len(names))
-        return pd.DataFrame({name: _series(v) for name, v in zip(names, values, strict=True)})
 
     def tables(self) -> list[str]:
         found = self.rows("SELECT name FROM sqlite_master WHERE type = 'table'")
@@ -65,19 +57,10 @@ class Database:
             return []
         return [str(row[1]).lower() for row in self.rows(f"PRAGMA table_info({_quoted(table)})")]
 
-    def table(
-        self, table: str, required: Sequence[str], optional: Sequence[str] = ()
-    ) -> pd.DataFrame | None:
-        """These columns in table order, under the names given. None if there is no such table."""
-        found = self.values(table, required, optional)
-        if found is None:
-            return None
-        return pd.DataFrame({name: _series(values) for name, values in found.items()})
-
     def numbers(
         self, table: str, required: Sequence[str], optional: Sequence[str] = ()
     ) -> Columns | None:
-        """As `table`, for numbers only and far cheaper: int64, or float64 with NaN for NULL."""
+        """As `values`, for numbers: int64, or float64 where there are fractions or NULLs (NaN)."""
         found = self.values(table, required, optional)
         if found is None:
             return None
@@ -85,8 +68,8 @@ class Database:
 
     def values(
         self, table: str, required: Sequence[str], optional: Sequence[str] = ()
-    ) -> dict[str, tuple[Any, ...]] | None:
-        """As `table`, with each column as a tuple of the stored values."""
+    ) -> dict[str, list[Any]] | None:
+        """These columns in table order, under the names given. None if there is no such table."""
         present = self.columns(table)
         if not present:
             return None
@@ -95,26 +78,32 @@ class Database:
         names = [*required, *(name for name in optional if name.lower() in present)]
         selected = ", ".join(map(_quoted, names))
         # NOT INDEXED keeps table order where an index happens to cover the columns.
-        rows = self.rows(f"SELECT {selected} FROM {_quoted(table)} NOT INDEXED")
-        return dict(zip(names, _transposed(rows, len(names)), strict=True))
+        sql = f"SELECT {selected} FROM {_quoted(table)} NOT INDEXED"
+        with self._named_errors():
+            # Flat, because keeping a tuple per row keeps the garbage collector busy.
+            cells = list(chain.from_iterable(self.connection.execute(sql)))
+        return {name: cells[at :: len(names)] for at, name in enumerate(names)}
 
-    def _result_names(self, sql: str, parameters: Sequence[object]) -> list[str]:
-        empty = f"SELECT * FROM ({sql}) LIMIT 0"
-        self.rows(empty, parameters)
-        return [
-            entry[0].lower() for entry in self.connection.execute(empty, parameters).description
-        ]
+    @contextmanager
+    def _named_errors(self) -> Iterator[None]:
+        try:
+            yield
+        # SQLite's own message quotes the schema, which may be damaged past decoding.
+        except (sqlite3.Error, UnicodeDecodeError, OverflowError, MemoryError) as error:
+            raise ProfileError(f"{self.file.label}: not a readable database ({error}).") from error
 
-    def _as_numbers(self, table: str, name: str, values: tuple[Any, ...]) -> NDArray[Any]:
-        where = f"{self.file.label}: column {name} of table {table}"
+    def _as_numbers(self, table: str, name: str, values: list[Any]) -> NDArray[Any]:
+        def refusal(cause: str) -> ProfileError:
+            return ProfileError(f"{self.file.label}: column {name} of table {table} {cause}.")
+
         numbers = np.array(values) if values else np.zeros(0, dtype=np.int64)
         if numbers.dtype.kind not in "if":
             try:
                 numbers = pd.to_numeric(np.array(values, dtype=object))
             except (ValueError, TypeError) as error:
-                raise ProfileError(f"{where} holds a value that is no number.") from error
+                raise refusal("holds a value that is no number") from error
         if ((numbers >= _LARGEST_NUMBER) | (numbers <= -_LARGEST_NUMBER)).any():
-            raise ProfileError(f"{where} holds a number that is out of range.")
+            raise refusal("holds a number that is out of range")
         return numbers
 
 
@@ -144,7 +133,13 @@ def open_database(file: File, listed: Iterable[File] = ()) -> Iterator[Database]
                 f"for reading ({error.strerror})."
             ) from error
         connection.text_factory = lambda raw: raw.decode(errors="replace")
-        yield Database(file, connection)
+        database = Database(file, connection)
+        # SQLite would take the missing part of a page for zeros.
+        if file.size % database.rows("PRAGMA page_size")[0][0]:
+            raise ProfileError(
+                f"{file.label}: not a readable database (cut off, or no SQLite file)."
+            )
+        yield database
 
 
 def _copy_with_log(file: File, log: File, scratch: Path) -> Path:
@@ -161,14 +156,3 @@ def _copy_with_log(file: File, log: File, scratch: Path) -> Path:
 
 def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def _transposed(rows: list[tuple[Any, ...]], width: int) -> list[tuple[Any, ...]]:
-    return list(zip(*rows, strict=True)) if rows else [()] * width
-
-
-def _series(values: tuple[Any, ...]) -> "pd.Series[Any]":
-    # pandas would turn integers with NULLs into floats, which cannot hold epoch nanoseconds.
-    if set(map(type, values)) == {int, type(None)}:
-        return pd.Series(values, dtype="Int64")
-    return pd.Series(values)

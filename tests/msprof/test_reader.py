@@ -105,7 +105,7 @@ def test_a_step_without_an_end_is_skipped_with_a_notice(job):
         "UPDATE step_trace_data SET step_end = NULL WHERE model_id = 2 AND index_id = 12",
     )
     run = read_run(job)
-    assert "step_trace.db: table step_trace_data: skipped 1 row" in run.notices[0]
+    assert "step_trace.db: skipped 1 row of step_trace_data" in run.notices[0]
     assert len(model_steps(run.device(0))) == 11
     assert run.device(0).fetches["iteration"].isna().sum() == 1
 
@@ -194,9 +194,10 @@ def test_ticks_are_not_timed_with_a_guessed_frequency(tmp_path):
 
 @pytest.mark.parametrize("sqlite", [False, True])
 def test_a_frameworks_raw_folder_counts_only_with_steps(tmp_path, sqlite):
-    write_job(tmp_path / "node0_77_20250303_ascend_ms", timelines(ranks=1), sqlite=sqlite)
+    job = write_job(tmp_path / "node0_77_20250303_ascend_ms", timelines(ranks=1), sqlite=sqlite)
+    (job.parent / "profiler_info_9.json").write_text("{}")
     parts = [part for source in discover(tmp_path)[0] for part in source.parts]
-    assert [part.reader for part in parts].count("msprof") == int(sqlite)
+    assert [part.device_id for part in parts if part.reader == "msprof"] == ([9] if sqlite else [])
 
 
 @pytest.mark.parametrize(("mode", "stages"), [("data", 1), ("model", 1), ("pipeline", 2)])
@@ -231,6 +232,18 @@ def test_a_missing_rank_is_named(tmp_path):
     write_cluster(tmp_path, timelines(ranks=3), imported=False)
     remove(tmp_path, "PROF_*/device_1")
     assert read_run(tmp_path).notices == ("2 of 3 ranks were captured; rank 1 is absent.",)
+
+
+def test_a_timeline_with_numbers_as_text_and_no_model_names_is_read_with_a_notice(tmp_path):
+    (timeline,) = timelines(ranks=1)
+    job = write_job(tmp_path, [timeline], side_models=False, exports=True, sqlite=False)
+    (path,) = job.glob(f"{EXPORTS}/*.json")
+    _thread_name, *events = json.loads(path.read_text(), parse_int=str, parse_float=str)
+    path.write_text(json.dumps(events))
+    run = read_run(job)
+    assert "some steps name no model" in run.notices[0]
+    waits = model_steps(run.device(0), NO_MODEL)["wait_ms"]
+    assert waits.tolist() == pytest.approx(timeline.wait_ms, abs=1e-4)
 
 
 def as_spreadsheet(text):

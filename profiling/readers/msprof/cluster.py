@@ -84,8 +84,8 @@ def imported_trace(sources: Sources, member: Member) -> tuple[Trace, set[int]] |
         return None
     in_range = {name: np.clip(steps[name], 0, 2**52) for name in STEP_TIMES}
     in_ns = {name: (values * 1000).round().astype(np.int64) for name, values in in_range.items()}
-    where = sources.find("cluster_step_trace.db")[0].label
-    trace = make_trace(training_marks(steps | in_ns), None, NS_PER_MS, sources, where)
+    file = sources.find("cluster_step_trace.db")[0]
+    trace = make_trace(training_marks(steps | in_ns), None, NS_PER_MS, sources, file)
     listed = set(steps["model_id"][steps["ge_tag"] == 1].tolist())
     return None if trace is None else (trace, listed)
 

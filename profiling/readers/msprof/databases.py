@@ -72,8 +72,8 @@ def database_trace(sources: Sources, megahertz: float) -> Trace | None:
     )
     if get_next is not None:
         get_next = dict(zip(("model", "iteration", "start", "end"), get_next.values(), strict=True))
-    where = sources.find(database_name)[0].label
-    return make_trace(marks, get_next, megahertz * 1000, sources, where)
+    file = sources.find(database_name)[0]
+    return make_trace(marks, get_next, megahertz * 1000, sources, file)
 
 
 def training_marks(training: Columns) -> Columns:

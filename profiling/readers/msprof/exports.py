@@ -33,7 +33,7 @@ def summary_trace(sources: Sources, device_number: int) -> Trace | None:
             "forward_start": _in_ns(table, "forward_start"),
             "backward_end": _in_ns(table, "backward_end"),
         }
-        return make_trace(marks, None, NS_PER_MS, sources, file.label)
+        return make_trace(marks, None, NS_PER_MS, sources, file)
 
     return sources.read(STEP_CSV, read)
 
@@ -50,7 +50,7 @@ def exported_dequeues(sources: Sources, device_number: int) -> Columns | None:
             "start_time": start[order] / 1000,
             "duration": (end - start)[order] / 1000,
         }
-        columns = sources.keep(columns, ((start > 0) & (end >= start))[order], file.label)
+        columns = sources.keep(columns, ((start > 0) & (end >= start))[order], file)
         return columns if row_count(columns) else None
 
     return sources.read(QUEUE_CSV, read)

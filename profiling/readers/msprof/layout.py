@@ -97,6 +97,8 @@ def _device_parts(device: DeviceFolder) -> list[Part]:
         return []
     stamp = process and re.search(r"_([0-9]{17})_", process.name)
     rank = device.rank
+    if rank is None and framework:
+        rank = _framework_rank(process and process.parent)
     part = Part(
         reader="msprof",
         files=device.files,
@@ -141,6 +143,13 @@ def _parts_of_lone_exports(folder: Folder) -> list[Part]:
     if process and any(_DEVICE_FOLDER.fullmatch(name) for name in process.folders):
         return []
     return [Part(reader="msprof", files=tuple(exports))]
+
+
+def _framework_rank(capture: Folder | None) -> int | None:
+    """The rank that the framework's own export goes by, so that the two make one device."""
+    for file in matching(capture, r"profiler_info_[0-9]{1,9}\.json"):
+        return int(file.path.stem.rpartition("_")[2])
+    return None
 
 
 def _holds_steps(device: DeviceFolder) -> bool:

@@ -61,7 +61,7 @@ class Sources:
             if columns is None:
                 return None
             whole = ~np.any([np.isnan(columns[name]) for name in (*integers, *floats)], axis=0)
-            columns = self.keep(columns, whole, f"{database.file.label}: table {table}")
+            columns = self.keep(columns, whole, database.file, f"of {table} ")
             for name in (*integers, *marks):
                 if columns[name].dtype.kind == "f":
                     columns[name] = np.nan_to_num(columns[name]).round().astype(np.int64)
@@ -69,12 +69,12 @@ class Sources:
 
         return self.ask(database_name, read)
 
-    def keep(self, columns: Columns, whole: np.ndarray, where: str) -> Columns:
+    def keep(self, columns: Columns, whole: np.ndarray, file: File, which: str = "") -> Columns:
         """The whole rows, with a notice on the others."""
         if whole.all():
             return columns
         skipped = counted(int((~whole).sum()), "row")
-        self.note(f"{where}: skipped {skipped} with a missing or impossible value.")
+        self.note(f"{file.label}: skipped {skipped} {which}with a missing or impossible value.")
         return select(columns, whole)
 
     def note(self, notice: str) -> None:

@@ -22,6 +22,12 @@ SHARED_TIMELINE = r"step_trace_\d+\.json"
 
 # A shared timeline keeps the device's number in the low five bits of each process id.
 _DEVICES_IN_PID = 32
+_STEP = "Iteration Time"
+
+
+class _Arguments(msgspec.Struct):
+    name: Any = None
+    iteration: float | None = msgspec.field(default=None, name="Iteration ID")
 
 
 class _Event(msgspec.Struct):
@@ -29,9 +35,9 @@ class _Event(msgspec.Struct):
     cat: str = ""
     pid: int = 0
     tid: int | str = 0
-    ts: float | str = 0.0
-    dur: float | str = 0.0
-    args: dict[str, Any] = {}
+    ts: float | str | None = None
+    dur: float | str | None = None
+    args: _Arguments = msgspec.field(default_factory=_Arguments)
 
 
 def timeline_trace(sources: Sources, device_number: int, process_id: object) -> Trace | None:
@@ -49,7 +55,7 @@ def timeline_trace(sources: Sources, device_number: int, process_id: object) -> 
 
 def timeline_devices(sources: Sources) -> set[int]:
     events = sources.read(SHARED_TIMELINE, _read_events) or []
-    return {event.pid % _DEVICES_IN_PID for event in events if event.cat == "Iteration Time"}
+    return {event.pid % _DEVICES_IN_PID for event in events if event.cat == _STEP}
 
 
 def _read_events(file: File) -> list[_Event]:
@@ -64,38 +70,38 @@ def _trace(events: list[_Event], file: File, sources: Sources) -> Trace | None:
         event.tid: int(named[1])
         for event in events
         if event.name == "thread_name"
-        and (named := re.search(r"Model ID: ?([0-9]{1,10})", str(event.args.get("name"))))
+        and (named := re.search(r"Model\sID:\s?([0-9]{1,10})", str(event.args.name)))
     }
     steps, forward, refresh, get_next = (
         _spans([event for event in events if event.cat == category], models)
-        for category in ("Iteration Time", "FP_BP Time", "Iteration Refresh", "GetNext Time")
+        for category in (_STEP, "FP_BP Time", "Iteration Refresh", "GetNext Time")
     )
-    steps = sources.keep(steps, steps["iteration"] >= 0, file.label)
+    if any(event.cat == _STEP and event.tid not in models for event in events):
+        sources.note(f"{file.label}: some steps name no model; shown as model {NO_MODEL}.")
+    steps = sources.keep(steps, steps["iteration"] >= 0, file)
     keys = step_keys(steps["model"], steps["iteration"])
     for name, phase in (("forward_start", forward), ("backward_end", refresh)):
         rows = rows_of(keys, step_keys(phase["model"], phase["iteration"]))
         steps[name] = np.append(phase["start"], 0)[rows]
     get_next["iteration"] = _iterations_at(steps, get_next)
-    return make_trace(steps, get_next, NS_PER_MS, sources, file.label)
+    return make_trace(steps, get_next, NS_PER_MS, sources, file)
 
 
 def _spans(events: list[_Event], models: dict[int | str, int]) -> Columns:
-    numbers = [event.args.get("Iteration ID") for event in events]
+    numbers = np.array([event.args.iteration for event in events], dtype=np.float64)
     start = _in_ns([event.ts for event in events])
     duration = _in_ns([event.dur for event in events])
     return {
         "model": np.array([models.get(event.tid, NO_MODEL) for event in events], dtype=np.int64),
-        "iteration": np.array(
-            [n if isinstance(n, int) and 0 <= n < 2**32 else -1 for n in numbers], dtype=np.int64
-        ),
+        "iteration": np.where((numbers >= 0) & (numbers < 2**32), numbers, -1).astype(np.int64),
         "start": start,
         "end": np.where(duration >= 0, start + duration, 0),
     }
 
 
-def _in_ns(times_us: list[float | str]) -> Ints:
+def _in_ns(times_us: list[float | str | None]) -> Ints:
     """Exact, as epoch times come as text because they do not fit a float. -1 if unreadable."""
-    cells = [time if isinstance(time, str) else f"{time:.3f}" for time in times_us]
+    cells = [f"{time:.3f}" if isinstance(time, float) else time for time in times_us]
     values, _ = as_thousandths(pa.array(cells, pa.string()), decimal_comma=False)
     times_ns: Ints = values.to_numpy(dtype=np.int64, na_value=-1)
     return times_ns

@@ -6,6 +6,7 @@ import numpy as np
 
 from ...model import Ints
 from ..sqlite import Columns
+from ..tree import File
 from .columns import NO_MODEL, recorded, rows_of, select, step_keys, values_at
 from .sources import Sources
 
@@ -43,14 +44,14 @@ class Trace:
 
 
 def make_trace(
-    marks: Columns, get_next: Columns | None, ticks_per_ms: float, sources: Sources, where: str
+    marks: Columns, get_next: Columns | None, ticks_per_ms: float, sources: Sources, file: File
 ) -> Trace | None:
     """From integer ticks, subtracted first so that equal durations stay equal. None if empty.
 
     `marks`: model, iteration, start, end, and where known forward_start and backward_end.
     `get_next`: model, iteration, start, end.
     """
-    marks = _in_time_order(marks, sources, where)
+    marks = _in_time_order(marks, sources, file)
     start, end = marks["start"], marks["end"]
     if len(start) == 0:
         return None
@@ -71,12 +72,12 @@ def make_trace(
         "gap_ms": _idle_before(marks) / ticks_per_ms,
         **{name: ticks / ticks_per_ms for name, ticks in zip(PHASES, phases, strict=True)},
     }
-    fetches = get_next and _fetches(_in_time_order(get_next, sources, where), marks, ticks_per_ms)
+    fetches = get_next and _fetches(_in_time_order(get_next, sources, file), marks, ticks_per_ms)
     return Trace(steps, float(start[0]) / ticks_per_ms * 1000, fetches)
 
 
-def _in_time_order(spans: Columns, sources: Sources, where: str) -> Columns:
-    spans = sources.keep(spans, (spans["start"] > 0) & (spans["end"] >= spans["start"]), where)
+def _in_time_order(spans: Columns, sources: Sources, file: File) -> Columns:
+    spans = sources.keep(spans, (spans["start"] > 0) & (spans["end"] >= spans["start"]), file)
     return select(spans, np.argsort(spans["start"], kind="stable"))
 
 
