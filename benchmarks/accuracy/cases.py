@@ -41,7 +41,7 @@ def steady(draw: Draw) -> Job:
 
 def mild(draw: Draw) -> Job:
     if draw.is_mindspore:
-        return _starve(draw, draw.between(1.16, 1.28), 1, 1)
+        return _starve(draw, draw.between(1.12, 1.2), 1, 1)
     return _starve(draw, draw.between(1.11, 1.2), 0, 0)
 
 

@@ -92,6 +92,13 @@ def second_map_worker_with_a_hidden_source(draw: Draw) -> Pair:
     return Pair(with_stage(job, 0, source_ms, 1), stage=1, workers=2)
 
 
+def deeper_queues_for_a_tail(draw: Draw) -> Pair:
+    job = draw.healthy(draw.count(380, 450))
+    for step in range(draw.count(60, 100), job.steps - 20, draw.count(100, 130)):
+        job.stages[0].load_ms[0, step] += draw.between(70, 100) * draw.step_ms
+    return Pair(job, prefetch=draw.count(20, 32))
+
+
 _KINDS = (
     (first_workers, TRACE),
     (more_workers, TRACE),
@@ -102,7 +109,7 @@ _KINDS = (
     (more_workers_among_peers, TRACE),
     (more_jittery_workers, RECORDER),
     (fewer_workers, TRACE),
-    (second_map_worker, MINDSPORE),
+    (deeper_queues_for_a_tail, MINDSPORE),
     (deeper_prefetch_for_a_shortfall, TRACE),
     (deeper_prefetch_for_a_tail, RECORDER),
 )

@@ -21,6 +21,8 @@ def run_rank(job: Job, rank: int, folder: Path) -> dict[str, float]:
     """Ranks run side by side and never wait for each other."""
     os.environ["RANK_ID"] = str(rank)
     ds.config.set_monitor_sampling_interval(_SAMPLING_INTERVAL_MS)
+    if job.prefetch is not None:
+        ds.config.set_prefetch_size(job.prefetch)
     profiler = GlobalContext.profiling_manager()
     profiler.init()
     profiler.start()

@@ -11,8 +11,8 @@ from .stopwatch import reading
 
 _HAND_OVER_MS, _COLLECTIVE_MS = 1.3, 1.0
 _PIPELINE_CAPACITY = 16
-# Between the operators, on top of the last queue.
-_BATCHES_IN_FLIGHT = 24
+# The operators' queues of rows hold batches too: in all, this many times the last queue.
+_ALL_QUEUES_OVER_LAST = 2.5
 
 
 def simulated_run(name: str, job: Job) -> tuple[Run, list[dict[str, float]]]:
@@ -51,7 +51,7 @@ def _loader_steps(job: Job) -> list[pd.DataFrame]:
 def _pipeline_steps(job: Job) -> list[pd.DataFrame]:
     """Operators overlap, so the slowest sets each batch's pace. Ranks do not meet."""
     load_ms = np.max([stage.load_ms / stage.workers for stage in job.stages], axis=0)
-    depth = _PIPELINE_CAPACITY + _BATCHES_IN_FLIGHT
+    depth = round((job.prefetch or _PIPELINE_CAPACITY) * _ALL_QUEUES_OVER_LAST)
     return [
         _steps(*simulate(load_ms[rank], job.compute_ms[rank], workers=1, prefetch_factor=depth))
         for rank in range(job.ranks)

@@ -73,7 +73,7 @@ def _workers(
     if given is not None:
         return given, "user"
     try:
-        period = None if is_pipeline(device) else _stall_period(observe(device))
+        period = _stall_period(observe(device)) if device.facts.framework == "PyTorch" else None
     except ProfileError:
         period = None
     return (None, None) if period is None else (period, "period")

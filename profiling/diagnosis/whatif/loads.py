@@ -5,6 +5,7 @@ it was asked for, so its time is drawn from those of the other batches that woul
 """
 
 from bisect import bisect_right
+from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
@@ -16,6 +17,7 @@ from .observed import Observed
 # workers have next to no rest there.
 _STARVED_ROUND_SHARE = 0.5
 _NEARBY_ROUNDS = 9
+_RARE_ROUND_SHARE = 0.2
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly over 0 to 1, the same every time
 
 
@@ -24,6 +26,22 @@ def starved_batches(observed: Observed, workers: int) -> Flags:
     nearby = uniform_filter1d(_stalled_rounds(observed, workers), _NEARBY_ROUNDS)
     starved = np.repeat(nearby >= _STARVED_ROUND_SHARE, max(workers, 1))
     return starved[: len(observed.stall_ms)]
+
+
+def without_hiccups(observed: Observed, workers: int) -> Observed:
+    """Rare waits shorter than a step are the scheduler's doing: no queue ran dry for them."""
+    calm = ~starved_batches(observed, workers)
+    if workers == 0 or not calm.any():
+        return observed
+    if _stalled_rounds(observed, workers)[calm[::workers]].mean() > _RARE_ROUND_SHARE:
+        return observed
+    real = ~calm | (observed.stall_ms > np.median(observed.rest_ms))
+    return replace(
+        observed,
+        stall_ms=observed.stall_ms * real,
+        rest_ms=observed.rest_ms + observed.stall_ms * ~real,
+        hidden_ms=observed.hidden_ms * real,
+    )
 
 
 def load_times(observed: Observed, workers: int, capacity: int, unseen_use: float) -> Floats:

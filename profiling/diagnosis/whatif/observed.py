@@ -30,7 +30,7 @@ class Observed:
 
     @property
     def steps(self) -> int:
-        return self.rows.stop - self.rows.start
+        return int(self.rows.stop - self.rows.start)
 
     @property
     def step_ms(self) -> float:
@@ -149,7 +149,7 @@ def _not_the_loaders_pace(device: Device, window: Steps) -> Flags:
 
 def _share(part_ms: Floats, whole_ms: Floats) -> Floats:
     shares = np.divide(part_ms, whole_ms, out=np.zeros(len(whole_ms)), where=whole_ms > 0)
-    return np.clip(np.nan_to_num(shares), 0, 1)
+    return np.asarray(np.clip(np.nan_to_num(shares), 0, 1))
 
 
 def _shared(step_values: Floats, step_of_batch: np.ndarray) -> Floats:

@@ -26,9 +26,10 @@ class Team:
 def gather(run: Run, device: Device) -> Team:
     own = observe(device)
     peers = _synchronous(run, device, own.rows)
-    stalling = _most_stalled(peers, own.rows)
-    if stalling:
-        own = observe(device, most_batches=MOST_BATCHES // (1 + len(stalling)))
+    stalling = _stalling(peers, own.rows)
+    most_stalled = sorted(stalling, key=lambda peer: -stalling[peer])[:_REPLAYED_PEERS]
+    if most_stalled:
+        own = observe(device, most_batches=MOST_BATCHES // (1 + len(most_stalled)))
         peers = _synchronous(run, device, own.rows)
     unseen = max(len(run.devices), device.facts.world_size or 1) > 1 + len(peers)
     steps = main_steps(device)
@@ -37,18 +38,17 @@ def gather(run: Run, device: Device) -> Team:
         return Team([own], [nothing], nothing, 0, unseen)
 
     everyone = {device: steps, **peers}
-    meeting_ms = {d: _times(s, "communication_ms", own.rows) for d, s in everyone.items()}
+    meeting_ms = {d: s.parts["communication"][own.rows] for d, s in everyone.items()}
     # The last rank to arrive waits for no one: its time is the collective's own.
     collective_ms = np.min(list(meeting_ms.values()), axis=0)
     replayed = {device: own}
-    for peer in stalling:
+    for peer in most_stalled:
         if peer in peers and (seen := _same_batches(peer, own)):
             replayed[peer] = seen
     others_ms = np.zeros(own.steps)
     for peer in peers.keys() - replayed.keys():
         own_ms = peers[peer].span_ms[own.rows] - meeting_ms[peer] + collective_ms
-        wait_ms = _wait_cost(peers[peer], own.rows)
-        cured_ms = wait_ms if _is_stalling(peers[peer], own.rows) else 0.0
+        cured_ms = _input_ms(peers[peer], own.rows) if peer in stalling else 0.0
         others_ms = np.maximum(others_ms, own_ms - cured_ms)
     return Team(
         observed=list(replayed.values()),
@@ -62,35 +62,30 @@ def gather(run: Run, device: Device) -> Team:
 def _synchronous(run: Run, device: Device, rows: slice) -> dict[Device, Steps]:
     """The other devices that took the same steps and timed their collectives."""
     own = main_steps(device)
-    if own is None or "communication_ms" not in own.table:
+    if own is None or len(run.devices) == 1 or "communication" not in own.parts:
         return {}
     return {
         peer: steps
         for peer in run.devices
         if peer is not device
         and (steps := main_steps(peer)) is not None
-        and "communication_ms" in steps.table
+        and "communication" in steps.parts
         and np.array_equal(steps.numbers[rows], own.numbers[rows])
     }
 
 
-def _most_stalled(peers: dict[Device, Steps], rows: slice) -> list[Device]:
-    stalling = [peer for peer, steps in peers.items() if _is_stalling(steps, rows)]
-    stalling.sort(key=lambda peer: -_wait_cost(peers[peer], rows).sum())
-    return stalling[:_REPLAYED_PEERS]
+def _stalling(peers: dict[Device, Steps], rows: slice) -> dict[Device, float]:
+    """Those that wait for data themselves, with the time they lose."""
+    return {
+        peer: lost_ms
+        for peer, steps in peers.items()
+        if (lost_ms := float(_input_ms(steps, rows).sum()))
+        > _STALLING_SHARE * steps.span_ms[rows].sum()
+    }
 
 
-def _is_stalling(steps: Steps, rows: slice) -> bool:
-    return bool(_wait_cost(steps, rows).sum() > _STALLING_SHARE * steps.span_ms[rows].sum())
-
-
-def _wait_cost(steps: Steps, rows: slice) -> Floats:
-    return _times(steps, "exposed_wait_ms" if "exposed_wait_ms" in steps.table else "wait_ms", rows)
-
-
-def _times(steps: Steps, name: str, rows: slice) -> Floats:
-    values = steps.column(name)
-    return np.zeros(rows.stop - rows.start) if values is None else np.nan_to_num(values[rows])
+def _input_ms(steps: Steps, rows: slice) -> Floats:
+    return steps.parts["input"][rows] if "input" in steps.parts else np.zeros(1)
 
 
 def _same_batches(peer: Device, own: Observed) -> Observed | None:

@@ -23,8 +23,7 @@ def replay(ranks: Sequence[Rank], others_ms: Floats, workers: int, capacity: int
     Ranks meet after every batch, and none goes on before `others_ms`, their other peers' time.
     """
     if workers == 0:
-        own_ms = np.max([rank.load_ms + rank.busy_ms for rank in ranks], axis=0)
-        return float(np.maximum(own_ms, others_ms).mean())
+        return unstalled([rank.load_ms + rank.busy_ms for rank in ranks], others_ms)
     length = len(others_ms)
     measured = length * -(-max(_FEWEST_BATCHES, 8 * workers) // length)
     settling = min(2 * capacity, measured // 2)
@@ -39,6 +38,11 @@ def replay(ranks: Sequence[Rank], others_ms: Floats, workers: int, capacity: int
             met_at_ms = max(met_at_ms, queue.train_on(batch, now_ms))
         now_ms = met_at_ms
     return (now_ms - settled_at_ms) / measured
+
+
+def unstalled(own_ms: Sequence[Floats], others_ms: Floats) -> float:
+    """The mean time per batch of ranks that wait only for each other."""
+    return float(np.max([*own_ms, others_ms], axis=0).mean())
 
 
 class _Queue:
