@@ -8,15 +8,22 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from lzma import LZMAError
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from .. import limits
 from ..errors import ProfileError
 
-SUFFIX = re.compile(r"\.(zip|tar\.gz|tgz|tar)$", re.IGNORECASE)
+SUFFIX = re.compile(r"\.(zip|tar\.gz|tgz)$", re.IGNORECASE)
+
+_BLOCK_BYTES = 2**20
+_MAX_ZIP_LISTING_BYTES = 128 * 2**20
+_ZIP_ENTRY_MARK = b"PK\x01\x02"
+_ZIP_NAME_IS_UTF8 = 0x800
+_GZIP_MARK = b"\x1f\x8b"
 _DAMAGE = (
     zipfile.BadZipFile,
     tarfile.TarError,
@@ -30,85 +37,126 @@ _DAMAGE = (
 )
 
 
+class _Refusal(Exception):
+    """Completes the sentence "the archive ..."."""
+
+
 class _Member(NamedTuple):
     name: str
-    size: int
-    open: Callable[[], IO[bytes] | None] | None  # None for a folder, link or device
+    size: int = 0
+    open: Callable[[], IO[bytes] | None] | None = None  # None for a folder, link or device
+    same_as: str | None = None  # tar stores a file with two names once
+
+
+class _Watched:
+    """zipfile and tarfile read listings and headers whole, however large they claim to be."""
+
+    def __init__(self, stream: Any, most_bytes: int) -> None:
+        self._stream = stream
+        self._most_bytes = most_bytes
+        self.counts_zip_entries = False
+
+    def read(self, size: int = -1) -> bytes:
+        if size > self._most_bytes:
+            raise _Refusal(f"has a header over the limit of {self._most_bytes >> 20} MiB")
+        content: bytes = self._stream.read(size)
+        if self.counts_zip_entries:
+            _check_limits(content.count(_ZIP_ENTRY_MARK), 0)
+        return content
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def extract(name: str, archive: IO[bytes], folder: Path) -> int:
     """Returns the bytes written. Raises ProfileError, or OSError if `folder` cannot take them."""
-    is_zip = name.lower().endswith(".zip")
+    members = _zip_members if name.lower().endswith(".zip") else _tar_members
     size = 0
     try:
-        members = _zip_members(name, archive) if is_zip else _tar_members(archive)
-        for count, member in enumerate(members, start=1):
+        for count, member in enumerate(members(archive), start=1):
             size += member.size
-            _check_limits(name, count, size)
-            target = folder.joinpath(*_safe_steps(name, member.name))
-            if member.open is not None and target != folder:
-                _write(name, member, target)
+            _check_limits(count, size)
+            _write(member, folder)
+    except _Refusal as reason:
+        raise ProfileError(f"{name}: refused, because the archive {reason}.") from reason
     except _DAMAGE as error:
         raise ProfileError(f"{name}: the archive cannot be unpacked ({error}).") from error
     return size
 
 
-def _zip_members(name: str, archive: IO[bytes]) -> Iterator[_Member]:
-    with zipfile.ZipFile(archive) as opened:
-        listing = opened.infolist()
+def _zip_members(archive: IO[bytes]) -> Iterator[_Member]:
+    watched: Any = _Watched(archive, _MAX_ZIP_LISTING_BYTES)
+    watched.counts_zip_entries = True
+    with zipfile.ZipFile(watched) as opened:
+        watched.counts_zip_entries = False
         # A zip lists its members up front, so it is refused before anything is written.
-        _check_limits(name, len(listing), sum(info.file_size for info in listing))
-        for info in listing:
-            is_folder = info.filename.endswith(("/", "\\"))
-            is_plain = not is_folder and not stat.S_ISLNK(info.external_attr >> 16)
-            opener = partial(opened.open, info) if is_plain else None
-            yield _Member(info.filename, info.file_size, opener)
+        _check_limits(0, sum(info.file_size for info in opened.infolist()))
+        for info in opened.infolist():
+            if _ZIP_ENTRY_MARK in info.comment + info.extra:  # zipfile would drop that member
+                raise zipfile.BadZipFile("its list of members is damaged")
+            name = info.filename
+            if not info.flag_bits & _ZIP_NAME_IS_UTF8:
+                with suppress(UnicodeError):  # macOS writes UTF-8 without saying so
+                    name = name.encode("cp437").decode()
+            if name.endswith(("/", "\\")) or stat.S_ISLNK(info.external_attr >> 16):
+                yield _Member(name)
+            else:
+                yield _Member(name, info.file_size, partial(opened.open, info))
 
 
 def _tar_members(archive: IO[bytes]) -> Iterator[_Member]:
-    with tarfile.open(fileobj=archive, mode="r:*") as opened:
-        for info in opened:
-            opener = partial(opened.extractfile, info) if info.isfile() else None
-            yield _Member(info.name, max(info.size, 0), opener)
+    # Some browsers undo the compression of a download and keep its name.
+    is_gzip = archive.read(len(_GZIP_MARK)) == _GZIP_MARK
+    archive.seek(0)
+    watched: Any = _Watched(gzip.GzipFile(fileobj=archive) if is_gzip else archive, _BLOCK_BYTES)
+    with tarfile.open(fileobj=watched, mode="r:") as opened:
+        while (info := opened.next()) is not None:
+            vars(opened)["members"].clear()  # tarfile would keep every header
+            if info.size < 0:
+                raise tarfile.ReadError("a member has a negative size")
+            if info.isfile():
+                yield _Member(info.name, info.size, partial(opened.extractfile, info))
+            else:
+                yield _Member(info.name, same_as=info.linkname if info.islnk() else None)
+    # tarfile takes a damaged header for the end, and stops short of gzip's checksum.
+    if watched.read(_BLOCK_BYTES).strip(b"\0"):
+        raise tarfile.ReadError("a member's header is damaged")
 
 
-def _check_limits(name: str, member_count: int, size: int) -> None:
+def _check_limits(member_count: int, size: int) -> None:
     if member_count > limits.MAX_ARCHIVE_MEMBERS:
-        raise ProfileError(
-            f"{name}: the archive has more than {limits.MAX_ARCHIVE_MEMBERS:,} members, "
-            "which is the limit. Unpack it yourself and open the folder."
-        )
+        raise _Refusal(f"has more than the limit of {limits.MAX_ARCHIVE_MEMBERS:,} members")
     if size > limits.MAX_UNPACKED_BYTES:
-        raise ProfileError(
-            f"{name}: the archive unpacks to more than {limits.MAX_UNPACKED_BYTES / 2**30:g} GiB, "
-            "which is the limit. Unpack it yourself and open the folder."
+        raise _Refusal(
+            f"unpacks to more than the limit of {limits.MAX_UNPACKED_BYTES / 2**30:g} GiB"
         )
 
 
-def _safe_steps(name: str, member_name: str) -> list[str]:
+def _path_inside(folder: Path, member_name: str) -> Path:
     # Some Windows tools write backslashes.
     steps = [step for step in re.split(r"[/\\]", member_name) if step not in ("", ".")]
-    if ".." in steps or re.match(r"[/\\]|[A-Za-z]:", member_name):
-        raise ProfileError(
-            f"{name}: refused, because {member_name[:200]!r} would land outside its folder."
-        )
+    if ".." in steps or re.match(r"[/\\]", member_name) or any(map(_names_a_drive, steps)):
+        raise _Refusal(f"would put {member_name[:200]!r} outside its folder")
     if len(steps) > limits.MAX_FOLDER_DEPTH:
-        raise ProfileError(
-            f"{name}: the archive is more than {limits.MAX_FOLDER_DEPTH} folders deep, "
-            "which is the limit."
-        )
-    return steps
+        raise _Refusal(f"is deeper than the limit of {limits.MAX_FOLDER_DEPTH} folders")
+    return folder.joinpath(*steps)
 
 
-def _write(name: str, member: _Member, target: Path) -> None:
-    assert member.open is not None
-    content = member.open()
-    assert content is not None
+def _names_a_drive(step: str) -> bool:
+    return step[1:2] == ":" and step[0].isalpha()
+
+
+def _write(member: _Member, folder: Path) -> None:
+    target = _path_inside(folder, member.name)
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with content, target.open("wb") as copy:
-            shutil.copyfileobj(content, copy, 2**20)
+        if member.open is not None and (content := member.open()) is not None:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with content, target.open("wb") as copy:
+                shutil.copyfileobj(content, copy, _BLOCK_BYTES // 2)
+        elif member.same_as is not None:
+            original = _path_inside(folder, member.same_as)
+            if original.is_file() and not target.exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                target.hardlink_to(original)
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
-        raise ProfileError(
-            f"{name}: the archive uses a name in {member.name!r} for both a file and a folder."
-        ) from error
+        raise _Refusal(f"has a file and a folder of one name, at {member.name[:200]!r}") from error

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
+import numpy as np
 import platformdirs
 
 Section = Literal["parts", "results", "archives"]
@@ -86,7 +87,7 @@ def write_entry(path: Path, write: Callable[[Path], object]) -> None:
 
 def sealed(value: object) -> bytes:
     """JSON behind its checksum, since a damaged digit would still parse."""
-    text = json.dumps(value).encode()
+    text = json.dumps(value, default=np.generic.item).encode()
     return b"%08x%b" % (zlib.crc32(text), text)
 
 

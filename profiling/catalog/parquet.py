@@ -1,14 +1,15 @@
 """A part's reading as one Parquet file, so that one rename publishes all of it.
 
-A row is a device. Each column of its tables is one list in that row. The footer holds the
-notices, the facts and which lists make up which table.
+The columns of all its tables stand side by side, each with one device after another, and padded
+with nulls to one length. The footer holds notices, facts and where each table's columns lie.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,16 @@ from ..readers.contract import Reading
 from . import disk
 
 _FOOTER = b"stallscope"
+# Longer columns are read one at a time, so that no second copy of a large run is held.
+_MOST_ROWS_AT_ONCE = 100_000
+
+
+class _Place(NamedTuple):
+    name: str
+    dtype: str
+    stored_as: str
+    offset: int
+    length: int
 
 
 def is_cached(key: str) -> bool:
@@ -47,22 +58,35 @@ def _path(key: str) -> Path:
 
 
 def _write(reading: Reading, path: Path) -> None:
-    cells: dict[str, dict[int, pa.Array]] = defaultdict(dict)
-    devices = []
-    for row, device in enumerate(reading.devices):
-        layouts: dict[str, list[tuple[str, str, str]]] = {}
-        for table_name in TABLES:
-            if (table := getattr(device, table_name)) is None:
-                continue
-            layouts[table_name] = []
-            for name, series in table.items():
-                values = _to_arrow(series)
-                stored_as = f"{table_name} {name} {values.type}"
-                cells[stored_as][row] = values
-                layouts[table_name].append((name, stored_as, str(series.dtype)))
-        devices.append({"id": device.id, "facts": asdict(device.facts), "tables": layouts})
-    footer = disk.sealed(_plain({"notices": reading.notices, "devices": devices}))
-    columns = {name: _as_lists(rows, len(devices)) for name, rows in cells.items()}
+    chunks: dict[str, list[pa.Array]] = defaultdict(list)
+    lengths: dict[str, int] = defaultdict(int)
+
+    def place(table_name: str, name: str, series: "pd.Series[Any]") -> _Place:
+        values = _to_arrow(series)
+        stored_as = f"{table_name} {name} {values.type}"
+        offset = lengths[stored_as]
+        chunks[stored_as].append(values)
+        lengths[stored_as] += len(values)
+        return _Place(name, str(series.dtype), stored_as, offset, len(values))
+
+    devices = [
+        {
+            "id": device.id,
+            "facts": asdict(device.facts),
+            "tables": {
+                table_name: [place(table_name, name, series) for name, series in table.items()]
+                for table_name in TABLES
+                if (table := getattr(device, table_name)) is not None
+            },
+        }
+        for device in reading.devices
+    ]
+    footer = disk.sealed({"notices": reading.notices, "devices": devices})
+    rows = max(lengths.values(), default=0)
+    columns = {
+        name: pa.chunked_array([*arrays, pa.nulls(rows - lengths[name], arrays[0].type)])
+        for name, arrays in chunks.items()
+    }
     # Timings hardly compress, and dictionaries and statistics would triple the time to write.
     pq.write_table(
         pa.table(columns, metadata={_FOOTER: footer}),
@@ -74,14 +98,6 @@ def _write(reading: Reading, path: Path) -> None:
     )
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
-
-
 def _to_arrow(series: "pd.Series[Any]") -> pa.Array:
     if isinstance(series.dtype, np.dtype):
         return pa.array(series.to_numpy())
@@ -89,38 +105,41 @@ def _to_arrow(series: "pd.Series[Any]") -> pa.Array:
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 
 
-def _as_lists(rows: dict[int, pa.Array], row_count: int) -> pa.Array:
-    offsets = np.cumsum([0, *(len(rows.get(row, ())) for row in range(row_count))])
-    arrays = list(rows.values())
-    values = arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays)
-    return pa.LargeListArray.from_arrays(offsets, values)
-
-
 def _read(path: Path) -> Reading:
-    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+    with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
         footer = disk.unsealed((file.metadata.metadata or {})[_FOOTER])
-        stored = file.read(use_threads=False)
-    devices = []
-    for row, device in enumerate(footer["devices"]):
-        facts = {
-            name: tuple(value) if isinstance(value, list) else value
-            for name, value in device["facts"].items()
-        }
-        tables = {name: _table(stored, row, layout) for name, layout in device["tables"].items()}
-        devices.append(Device(id=device["id"], facts=Facts(**facts), **tables))
-    return Reading(tuple(devices), tuple(footer["notices"]))
+        if file.metadata.num_rows <= _MOST_ROWS_AT_ONCE or len(footer["devices"]) > 1:
+            column = file.read(use_threads=False).column
+        else:
+
+            def column(name: str) -> pa.ChunkedArray:
+                return file.read([name], use_threads=False).column(name)
+
+        devices = tuple(_device(entry, column) for entry in footer["devices"])
+    return Reading(devices, tuple(footer["notices"]))
 
 
-def _table(stored: pa.Table, row: int, layout: list[list[str]]) -> pd.DataFrame:
-    columns = {
-        name: _from_arrow(stored[stored_as][row].values, dtype) for name, stored_as, dtype in layout
+def _device(entry: dict[str, Any], column: Callable[[str], pa.ChunkedArray]) -> Device:
+    facts: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in entry["facts"].items()
     }
-    return pd.DataFrame(columns, copy=False)
+    tables = {}
+    for table_name, places in entry["tables"].items():
+        columns = {
+            place.name: _from_arrow(column(place.stored_as), place)
+            for place in map(_Place._make, places)
+        }
+        tables[table_name] = pd.DataFrame(columns, copy=False)
+    return Device(id=entry["id"], facts=Facts(**facts), **tables)
 
 
-def _from_arrow(values: pa.Array, dtype: str) -> Any:
-    if dtype == "object":
+def _from_arrow(stored: pa.ChunkedArray, place: _Place) -> Any:
+    values = stored.slice(place.offset, place.length)
+    if len(values) != place.length:
+        raise ValueError("rows are missing")
+    if place.dtype == "object":
         return pd.Series(values.to_pylist(), dtype=object)
-    if isinstance(pd.api.types.pandas_dtype(dtype), np.dtype):
-        return values.to_numpy(zero_copy_only=False, writable=True)
-    return pd.Series(values.to_pandas(integer_object_nulls=True)).astype(dtype)
+    if isinstance(pd.api.types.pandas_dtype(place.dtype), np.dtype):
+        return np.require(values.to_numpy(), dtype=place.dtype, requirements="W")
+    return values.to_pandas(integer_object_nulls=True).astype(place.dtype)

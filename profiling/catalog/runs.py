@@ -135,15 +135,14 @@ class Catalog:
         notes = file_state(source.notes_file)
         entry = digest(key, source.name, files, notes, self.fetch_label, code_digest())
 
-        def read_or_compute() -> dict[str, Any]:
-            result = disk.read_result(entry)
-            if result is None:
-                result = json.loads(json.dumps(compute()))  # as a later hit will give it
-                if files not in _failed_at:
-                    disk.write_result(entry, result)
+        def compute_and_store() -> dict[str, Any]:
+            result: dict[str, Any] = json.loads(json.dumps(compute()))  # as a hit will give it
+            if files not in _failed_at:
+                disk.write_result(entry, result)
             return result
 
-        return self.remember(source, entry, read_or_compute)
+        hit = disk.read_result(entry)
+        return self.remember(source, entry, compute_and_store) if hit is None else hit
 
     @property
     def _confined_to(self) -> tuple[Path, ...]:

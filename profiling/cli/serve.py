@@ -98,7 +98,8 @@ def _check_address(host: str, port: int) -> None:
                 f"Port {port} is already in use. Pick another with --port, or a free one with "
                 "--port 0."
             ) from error
-        reason = os.strerror(error.errno) if (error.errno or 0) > 0 else "Unknown host name"
+        code = error.errno or 0  # negative from a failed name look-up
+        reason = os.strerror(code) if code > 0 else "Unknown host name"
         raise ProfileError(f"Cannot listen on {host}, port {port} ({reason}).") from error
 
 
@@ -118,8 +119,6 @@ def _become_server(settings: Settings, port: int) -> None:
         "server.baseUrlPath": settings.base_path.lstrip("/"),
         "server.headless": "true",
         "browser.gatherUsageStats": "false",
-        # Its greeting would ask an outside service for our address, and lacks the token.
-        "logger.hideWelcomeMessage": "true",
         "logger.level": "warning",
     }
     # -P: a file in the working directory must not be imported in place of a library.

@@ -1,0 +1,186 @@
+import errno
+import os
+import stat
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from profiling import open_run
+from profiling.catalog import disk, parquet
+from profiling.model import Device, Facts
+from profiling.readers import mindspore
+from profiling.readers.contract import Reading
+from tests.catalog.profiles import assert_same_devices, write_run
+
+KEY = "0" * 32
+
+
+def entries(cache):
+    return sorted(cache.glob("parts/*.parquet"))
+
+
+def test_a_second_opening_gives_the_same_run_without_reading(tmp_path, reads):
+    write_run(tmp_path, ranks=2)
+    with (tmp_path / "profiler/device_queue_profiling_0.txt").open("a") as trace:
+        trace.write("not a row\n")
+    first = open_run(tmp_path)
+    assert first.notices and len(reads) == 2
+    second = open_run(tmp_path)
+    assert len(reads) == 2
+    assert second.notices == first.notices
+    assert_same_devices(first.devices, second.devices)
+
+
+@pytest.mark.parametrize("device_count", [1, 3])
+@pytest.mark.parametrize("rows_at_once", [1, 1000])
+def test_every_kind_of_column_survives(device_count, rows_at_once, monkeypatch):
+    monkeypatch.setattr(parquet, "_MOST_ROWS_AT_ONCE", rows_at_once)
+    steps = pd.DataFrame(
+        {
+            "iteration": [2**62 + 1, 2, 3],
+            "wait_ms": [0.1, np.nan, np.inf],
+            "epoch_start": [True, False, True],
+            "model": pd.array([2**62 + 1, None, 3], dtype="Int64"),
+            "fetch_count": np.array([1, 2, 3], dtype=np.int32),
+        }
+    )
+    operators = pd.DataFrame({"name": ["映射", None], "inputs": [[1, 2], []], "levels": [[], []]})
+    devices = (
+        Device(
+            id=0,
+            facts=Facts(rank=np.int64(0), dropped_models=(3, 4), host="é", host_cpu_share=0.5),
+            iterations=steps,
+            operators=operators,
+        ),
+        Device(id=4, iterations=steps.head(2).astype({"iteration": float}), batches=steps.head(0)),
+        Device(id=5),
+    )[:device_count]
+    parquet.cache_reading(KEY, Reading(devices, ("a notice",)))
+    cached = parquet.cached_reading(KEY)
+    assert cached.notices == ("a notice",)
+    assert_same_devices(devices, cached.devices)
+
+
+def test_changing_a_returned_table_changes_no_cache(tmp_path):
+    write_run(tmp_path)
+    waits = open_run(tmp_path).devices[0].fetches["wait_ms"].tolist()
+    for _ in range(2):
+        device = open_run(tmp_path).devices[0]
+        assert device.fetches["wait_ms"].tolist() == waits
+        assert -1 not in device.operators["inputs"][0]
+        device.fetches.loc[:, "wait_ms"] = -1.0
+        device.operators["inputs"][0].append(-1)
+
+
+def test_only_the_changed_part_is_read_again(tmp_path, reads):
+    open_run(write_run(tmp_path, ranks=2))
+    run = open_run(write_run(tmp_path, ranks=1, steps=30))
+    assert [len(device.fetches) for device in run.devices] == [30, 20]
+    assert [part.device_id for part in reads[2:]] == [0]
+
+
+def test_a_rewrite_with_the_same_size_and_time_is_seen(tmp_path, reads):
+    open_run(write_run(tmp_path))
+    trace = tmp_path / "profiler/device_queue_profiling_0.txt"
+    before = trace.stat()
+    while trace.stat().st_ctime_ns == before.st_ctime_ns:
+        trace.write_bytes(trace.read_bytes().replace(b"1 4 ", b"1 5 "))
+        os.utime(trace, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert open_run(tmp_path).devices[0].batches["capacity"].max() == 5
+
+
+def test_a_new_reader_version_or_fetch_label_reads_again(tmp_path, reads, monkeypatch):
+    open_run(write_run(tmp_path))
+    open_run(tmp_path, fetch_label="load")
+    monkeypatch.setattr(mindspore, "VERSION", mindspore.VERSION + 1)
+    open_run(tmp_path)
+    assert len(reads) == 3
+
+
+@pytest.mark.parametrize("kept_share", [0, 0.5])
+def test_a_cut_entry_is_rebuilt(tmp_path, cache, reads, kept_share):
+    first = open_run(write_run(tmp_path))
+    (entry,) = entries(cache)
+    os.truncate(entry, int(entry.stat().st_size * kept_share))
+    assert_same_devices(first.devices, open_run(tmp_path).devices)
+    open_run(tmp_path)
+    assert len(reads) == 2
+
+
+def test_a_flipped_bit_never_changes_a_result(tmp_path, cache):
+    devices = open_run(write_run(tmp_path)).devices
+    (entry,) = entries(cache)
+    whole = entry.read_bytes()
+    refused = 0
+    for position in range(0, len(whole), len(whole) // 120):
+        damaged = bytearray(whole)
+        damaged[position] ^= 1 << position % 8
+        entry.write_bytes(damaged)
+        if (reading := parquet.cached_reading(entry.stem)) is None:
+            refused += 1
+        else:
+            assert_same_devices(devices, reading.devices)
+    assert refused > 30
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path, cache, reads):
+    cache.write_text("a file in the folder's place")
+    write_run(tmp_path)
+    assert_same_devices(open_run(tmp_path).devices, open_run(tmp_path).devices)
+    assert len(reads) == 2
+
+
+def test_a_full_disk_leaves_no_half_entry(tmp_path, cache, monkeypatch):
+    def write_half(reading, draft):
+        draft.write_bytes(b"PAR1")
+        raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(parquet, "_write", write_half)
+    assert len(open_run(write_run(tmp_path)).devices) == 1
+    assert list(cache.glob("parts/*")) == []
+
+
+def test_the_cache_is_private(tmp_path, cache):
+    open_run(write_run(tmp_path))
+    paths = [cache, *cache.rglob("*")]
+    assert len(paths) >= 3
+    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths} == {0}
+
+
+def test_the_least_recently_used_entries_make_room(cache, monkeypatch):
+    monkeypatch.setenv("STALLSCOPE_CACHE_MB", "1")
+    keys = [f"{number:032x}" for number in range(6)]
+    for age, key in enumerate(keys[:5]):
+        disk.write_result(key, {"text": "x" * 200_000})
+        os.utime(cache / "results" / key, (age, age))
+    foreign = cache / "results/notes.txt"
+    foreign.write_text("not ours")
+    os.utime(foreign, (0, 0))
+    disk.read_result(keys[0])
+
+    disk.write_result(keys[5], {"text": "x" * 200_000})
+
+    assert [key for key in keys if disk.read_result(key)] == [keys[0], *keys[3:]]
+    assert foreign.exists()
+
+
+def test_an_entry_over_the_bound_is_not_kept(tmp_path, cache, monkeypatch):
+    monkeypatch.setenv("STALLSCOPE_CACHE_MB", "0")
+    assert len(open_run(write_run(tmp_path)).devices) == 1
+    assert entries(cache) == []
+
+
+def test_a_passing_failure_is_not_cached(tmp_path, monkeypatch):
+    write_run(tmp_path, ranks=2)
+    read_part = mindspore.read_part
+
+    def failing(part, options):
+        if part.device_id == 1:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return read_part(part, options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mindspore, "read_part", failing)
+        assert len(open_run(tmp_path).devices) == 1
+    assert len(open_run(tmp_path).devices) == 2

@@ -1,0 +1,240 @@
+import errno
+import gc
+import os
+import shutil
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from profiling import ProfileError, find_runs, open_run
+from profiling.catalog import Catalog, loading, memory, parts, processes, runs
+from profiling.demo.recording import write_recording
+from profiling.readers import mindspore
+from profiling.readers.contract import ReadOptions
+from tests.catalog.profiles import assert_same_devices, timelines, write_run
+
+
+def names(sources):
+    return [source.name for source in sources]
+
+
+def only_run(folder):
+    catalog = Catalog([folder])
+    (source,) = catalog.sources()
+    return catalog, source
+
+
+def fail_rank_1(monkeypatch, error):
+    read_part = mindspore.read_part
+
+    def failing(part, options):
+        if part.device_id == 1:
+            raise error
+        return read_part(part, options)
+
+    monkeypatch.setattr(mindspore, "read_part", failing)
+
+
+def test_several_runs_are_listed(tmp_path):
+    write_run(tmp_path / "a")
+    write_run(tmp_path / "team/b")
+    with pytest.raises(ProfileError, match=r"holds 2 runs.*\n  a\n  team/b"):
+        open_run(tmp_path)
+    assert open_run(find_runs(tmp_path)[1]).name == "team/b"
+
+
+def test_an_empty_folder_says_what_was_looked_for(tmp_path):
+    assert find_runs(tmp_path) == []
+    with pytest.raises(ProfileError, match=r"no profile.*MindSpore.*PROF_"):
+        open_run(tmp_path)
+
+
+def test_an_unexpected_error_in_one_part_is_a_notice(tmp_path, monkeypatch):
+    fail_rank_1(monkeypatch, KeyError(str(tmp_path)))
+    run = open_run(write_run(tmp_path, ranks=3))
+    assert [device.id for device in run.devices] == [0, 2]
+    (notice,) = [notice for notice in run.notices if "KeyError" in notice]
+    assert notice.startswith("profiler/") and str(tmp_path) not in notice
+
+
+def test_names_are_unique_across_roots(tmp_path):
+    for path in ("x/runs/a", "x/runs/b", "y/runs/a", "z/a"):
+        write_run(tmp_path / path)
+    roots = ["x/runs", "y/runs", "z/a", "x/runs/b", "x/runs"]
+    catalog = Catalog([tmp_path / root for root in roots])
+    assert names(catalog.sources()) == ["b", "x/runs/a", "y/runs/a", "z/a"]
+    assert catalog.source("y/runs/a").path == tmp_path / "y/runs/a"
+    assert catalog.source("../z/a") is None
+
+
+def test_a_listing_is_kept_until_it_is_old_or_refreshed(tmp_path, monkeypatch):
+    catalog, _ = only_run(write_run(tmp_path / "a").parent)
+    write_run(tmp_path / "b")
+    assert names(catalog.sources()) == ["a"]
+    monkeypatch.setattr(runs, "_FRESH_S", 0)
+    monkeypatch.setattr(runs, "_FRESH_SCANS", 0)
+    assert names(catalog.sources(refresh=True)) == ["a", "b"]
+    write_run(tmp_path / "c")
+    assert names(catalog.sources()) == ["a", "b", "c"]
+
+
+def test_a_root_that_vanishes_hides_no_other(tmp_path):
+    catalog = Catalog([write_run(tmp_path / "a"), write_run(tmp_path / "b")])
+    shutil.rmtree(tmp_path / "a")
+    assert names(catalog.sources()) == ["b"]
+    assert catalog.notices == ["a: cannot be opened (No such file or directory)."]
+
+
+def test_viewers_share_one_load_and_one_result(tmp_path, reads):
+    write_run(tmp_path)
+    computed, together = [], threading.Barrier(6)
+
+    def view(_):
+        catalog, source = only_run(tmp_path)
+        together.wait()
+        run = catalog.load(source, on_progress=lambda share: None)
+        return run, catalog.remember(source, "key", lambda: computed.append(1) or object())
+
+    with ThreadPoolExecutor(6) as pool:
+        assert len(set(pool.map(view, range(6)))) == 1
+    assert (len(reads), len(computed)) == (1, 1)
+
+
+def test_progress_comes_on_the_callers_thread_and_a_click_loses_no_work(tmp_path, monkeypatch):
+    catalog, source = only_run(write_run(tmp_path))
+    read_part, may_finish, started = mindspore.read_part, threading.Event(), []
+
+    def slow(part, options):
+        started.append(part)
+        options.on_progress(0.5)
+        may_finish.wait(60)
+        return read_part(part, options)
+
+    def click(share):
+        assert threading.current_thread() is threading.main_thread()
+        if share == 0.5:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(mindspore, "read_part", slow)
+    with pytest.raises(KeyboardInterrupt):
+        catalog.load(source, on_progress=click)
+    may_finish.set()
+    assert len(catalog.load(source).devices) == 1
+    assert len(started) == 1
+
+
+def test_following_sees_new_steps_and_ranks_and_keeps_one_version(tmp_path, cache):
+    write_recording(tmp_path / "live", timelines(1, 20))
+    write_run(tmp_path / "other")
+    catalog = Catalog([tmp_path], confined=True)
+    source = catalog.source("live")
+    before = weakref.ref(catalog.load(source, follow=True))
+
+    write_recording(tmp_path / "live", timelines(2, 30))
+    run = catalog.load(catalog.refreshed(source), follow=True)
+
+    assert run.name == "live"
+    assert [len(device.fetches) for device in run.devices] == [30, 30]
+    assert catalog.load(catalog.source("live")) is run
+    gc.collect()
+    assert before() is None
+    assert not (cache / "parts").exists()
+
+
+def test_refreshing_a_run_that_is_gone_keeps_the_old_listing(tmp_path):
+    catalog, source = only_run(write_run(tmp_path / "a").parent)
+    shutil.rmtree(tmp_path / "a")
+    assert catalog.refreshed(source) is source
+
+
+def test_a_stored_result_lasts_until_the_run_its_notes_or_our_code_change(tmp_path, monkeypatch):
+    write_run(tmp_path)
+
+    def stored(value):
+        monkeypatch.setattr(runs, "MEMORY", memory.MemoryCache(memory.BOUND_BYTES))
+        catalog, source = only_run(tmp_path)
+        return catalog.stored(source, "row", lambda: {"value": (value,)})["value"]
+
+    assert (stored(1), stored(2)) == ([1], [1])
+    (tmp_path / "run.json").write_text("{}")
+    assert stored(3) == [3]
+    write_run(tmp_path, steps=21)
+    assert stored(4) == [4]
+    monkeypatch.setattr(runs, "code_digest", lambda: "another release")
+    assert (stored(5), stored(6)) == ([5], [5])
+
+
+def test_a_damaged_stored_result_is_computed_again(cache, tmp_path, monkeypatch):
+    catalog, source = only_run(write_run(tmp_path))
+    catalog.stored(source, "row", lambda: {"share": 0.48})
+    for entry in cache.glob("results/*"):
+        entry.write_bytes(entry.read_bytes().replace(b"0.48", b"0.18"))
+    monkeypatch.setattr(runs, "MEMORY", memory.MemoryCache(memory.BOUND_BYTES))
+    assert catalog.stored(source, "row", lambda: {"share": 0.48}) == {"share": 0.48}
+
+
+def test_a_result_of_a_passing_failure_is_neither_stored_nor_kept_for_long(tmp_path, monkeypatch):
+    catalog, source = only_run(write_run(tmp_path, ranks=2))
+
+    def device_count():
+        return catalog.stored(source, "row", lambda: {"n": len(catalog.load(source).devices)})["n"]
+
+    with monkeypatch.context() as patch:
+        fail_rank_1(patch, OSError(errno.ESTALE, os.strerror(errno.ESTALE)))
+        assert device_count() == 1
+    monkeypatch.setattr(runs, "_RETRY_S", 0)
+    assert device_count() == 2
+
+
+@pytest.mark.parametrize(("megabytes", "kept"), [(1, "cde"), (50, "de")])
+def test_memory_is_bounded_but_the_runs_in_use_stay(megabytes, kept):
+    cache = memory.MemoryCache(3 * 2**20)
+    held = {
+        run: weakref.ref(cache.get(run, "1", "key", lambda: np.empty(megabytes * 2**20, np.uint8)))
+        for run in "abcde"
+    }
+    assert "".join(run for run, value in held.items() if value() is not None) == kept
+
+
+def test_a_runs_size_is_estimated_from_its_tables(tmp_path):
+    run = open_run(write_run(tmp_path, ranks=2, steps=1000))
+    tables = [table for d in run.devices for table in (d.fetches, d.batches, d.iterations)]
+    exact = sum(table.memory_usage(deep=True).sum() for table in tables)
+    assert 0.9 * exact < memory.estimated_bytes(run, set()) < 1.5 * exact
+
+
+def test_a_helper_process_reads_what_this_one_would(tmp_path, monkeypatch):
+    (source,) = find_runs(write_run(tmp_path, ranks=3))
+    expected = [parts.read_guarded(part, ReadOptions()) for part in source.parts]
+    helped = threading.Event()
+
+    class Observed(processes.ReaderProcess):
+        def read(self, part, options):
+            helped.set()
+            return super().read(part, options)
+
+    def after_the_helper(part, options):
+        assert helped.wait(120)
+        return parts.read_through_cache(part, options)
+
+    monkeypatch.setattr(loading, "ReaderProcess", Observed)
+    monkeypatch.setattr(loading, "read_through_cache", after_the_helper)
+    monkeypatch.setattr(loading, "worker_count", lambda: 2)
+    monkeypatch.setattr(loading, "_WORTH_A_PROCESS_BYTES", 0)
+    shares = []
+    readings = loading.read_parts(source.parts, ReadOptions(on_progress=shares.append))
+    for reading, own in zip(readings, expected, strict=True):
+        assert_same_devices(reading.devices, own.devices)
+    assert max(shares) == 1
+
+
+def test_a_helper_process_that_dies_gives_a_notice(tmp_path):
+    (source,) = find_runs(write_run(tmp_path))
+    process = processes.ReaderProcess()
+    process._process.kill()
+    (notice,) = process.read(source.parts[0], ReadOptions()).notices
+    assert source.parts[0].files[0].label in notice and parts.may_pass([notice])
+    assert not process.is_alive

@@ -1,0 +1,114 @@
+import signal
+import socket
+import sys
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from profiling import ProfileError, find_runs, open_run
+from profiling.catalog import Catalog, cluster, memory, runs
+from profiling.catalog.review import review_row
+from profiling.demo.kineto import write_traces
+from tests.catalog.profiles import assert_same_devices, timelines, write_run
+from tests.server import running_process
+from tests.support import ROOT
+
+DASK = [sys.executable, "-m", "dask"]
+ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+DIES_IN_ITS_SECOND_PART = """
+import itertools, os, signal
+from profiling.catalog import parts
+read_part, count = parts.read_part, itertools.count(1)
+def dying(part, options):
+    if next(count) == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return read_part(part, options)
+parts.read_part = dying
+"""
+
+
+@contextmanager
+def dask_cluster(folder):
+    """Yields the scheduler's address and a worker that will die. Only that one is in our folder."""
+    (folder / "dying.py").write_text(DIES_IN_ITS_SECOND_PART)
+    env = {"PYTHONPATH": "", "DASK_TEMPORARY_DIRECTORY": str(folder)}
+    # The scheduler may ask the dead worker for a result, and would try for 30 s.
+    env["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = "5s"
+    with ExitStack() as stack:
+
+        def start(command, ready, cwd):
+            command = [*DASK, *command, *ON_LOOPBACK]
+            return stack.enter_context(running_process(command, ready, env=env, cwd=cwd))
+
+        address = start(["scheduler", "--port", 0], r"Scheduler at: +(\S+)\n", folder)[1][1]
+        worker = ["worker", address, "--nthreads", 1, "--no-nanny"]
+        start(worker, "Registered to", folder)
+        yield address, start([*worker, "--preload", folder / "dying.py"], "Registered to", ROOT)[0]
+
+
+def test_after_indexing_nothing_is_read_again(cli, tmp_path, reads, monkeypatch):
+    write_run(tmp_path / "a", ranks=2)
+    write_run(tmp_path / "b")
+    code, output, _ = cli("index", tmp_path)
+    assert (code, len(reads)) == (0, 3) and output.startswith("Indexed 2 runs in ")
+
+    open_run(tmp_path / "a")
+    assert len(reads) == 3
+    monkeypatch.setattr(runs, "MEMORY", memory.MemoryCache(memory.BOUND_BYTES))
+    monkeypatch.setattr(runs, "read_parts", lambda *_: pytest.fail("a run was loaded"))
+    catalog = Catalog([tmp_path], confined=True)
+    assert len([review_row(catalog, source) for source in catalog.sources()]) == 2
+
+
+def test_a_broken_run_is_named_and_stops_no_other(cli, tmp_path):
+    write_run(tmp_path / "good")
+    for file in write_run(tmp_path / "broken").glob("profiler/*"):
+        file.write_text("")
+    code, output, errors = cli("index", tmp_path)
+    assert code == 0 and output.startswith("Indexed 1 run of 2") and "Notice: broken: " in errors
+    assert cli("index", tmp_path / "broken")[0] == 2
+
+
+def test_indexing_says_when_it_has_no_run_or_no_cache(cli, tmp_path, cache):
+    cache.write_text("a file in the folder's place")
+    code, _, errors = cli("index", tmp_path)
+    assert code == 2 and "Looked for" in errors
+    code, _, errors = cli("index", write_run(tmp_path))
+    assert code == 2 and "the cache cannot be written" in errors
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_local_result(cli, tmp_path, reads, monkeypatch):
+    folder = tmp_path / "runs"
+    write_run(folder / "mindspore", ranks=6)
+    write_traces(folder / "pytorch", timelines(6))
+    with dask_cluster(tmp_path) as (address, doomed):
+        code, output, errors = cli("index", folder, "--scheduler", address)
+        assert code == 0 and "The cluster read 12 of 12 parts" in output, errors
+        assert doomed.wait(60) == -signal.SIGKILL
+        assert "read 0 of 12" in cli("index", folder, "--scheduler", address)[1]
+
+        (unseen,) = find_runs(write_run(tmp_path / "unseen"))
+        unseen.parts[0].files[0].path.unlink()
+        with pytest.raises(ProfileError, match="A Dask worker cannot see"):
+            cluster.cache_from_cluster(address, unseen.parts, None, print)
+        with monkeypatch.context() as patch, pytest.raises(ProfileError, match="another version"):
+            patch.setattr(cluster, "reading_code_digest", lambda: "another release")
+            cluster.cache_from_cluster(address, unseen.parts, None, print)
+
+    remote = [open_run(source) for source in find_runs(folder)]
+    assert reads == []
+    monkeypatch.setenv("STALLSCOPE_CACHE_DIR", str(tmp_path / "empty cache"))
+    local = [open_run(source) for source in find_runs(folder)]
+    assert len(reads) == 12
+    for one, other in zip(remote, local, strict=True):
+        assert one.notices == other.notices
+        assert_same_devices(one.devices, other.devices)
+
+
+def test_a_scheduler_that_does_not_answer_is_named(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "_CONNECT_TIMEOUT_S", 0.2)
+    with socket.socket() as reserved:  # bound, so the port is ours, but not listening
+        reserved.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
+        code, _, errors = cli("index", write_run(tmp_path), "--scheduler", address)
+    assert code == 2 and f"No Dask scheduler answers at {address}" in errors

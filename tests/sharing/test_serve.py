@@ -1,0 +1,185 @@
+"""The real server, called only through this machine's loopback address."""
+
+import re
+import shutil
+import signal
+import socket
+import sys
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from tests.catalog.profiles import write_run
+from tests.server import ANNOUNCEMENT, free_port, running_process, running_server
+from tests.support import ROOT, require
+
+TOKEN = "for-this-test"
+DEVICES = "/v1/mindinsight/profile/devices?train_id=resnet&profile=profiler"
+NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr notice;
+events {{}}
+http {{
+    access_log off; client_body_temp_path t; proxy_temp_path t;
+    fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+    server {{ listen 127.0.0.1:{port}; {location} }}
+}}
+"""
+
+
+def get(url, **options):
+    return httpx.get(url, trust_env=False, timeout=60, **options)
+
+
+def websocket_opens(base_url, **headers):
+    url = base_url.replace("http", "ws", 1) + "/_stcore/stream"
+    try:
+        with connect(url, additional_headers=headers, subprotocols=["streamlit"], proxy=None):
+            return True
+    except InvalidStatus:
+        return False
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    return write_run(tmp_path_factory.mktemp("runs") / "resnet", ranks=2).parent
+
+
+@pytest.fixture(scope="module")
+def proxied(runs, tmp_path_factory):
+    """The URL of a server behind nginx, which is set up as the manual says."""
+    require(shutil.which("nginx"), "nginx is not on PATH")
+    folder, port = tmp_path_factory.mktemp("nginx"), free_port()
+    location = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/sharing.md").read_text(), re.S)[1]
+    arguments = [runs, "--base-path", "/stallscope", "--allow-host", "gpu1.test"]
+    with running_server(*arguments, env={"STALLSCOPE_TOKEN": TOKEN}) as direct:
+        location = location.replace("http://127.0.0.1:8501", direct.removesuffix("/stallscope"))
+        (folder / "nginx.conf").write_text(NGINX.format(port=port, location=location))
+        command = ["nginx", "-p", folder, "-e", "stderr", "-c", folder / "nginx.conf"]
+        with running_process(command, "getrlimit|event method"):
+            yield f"http://127.0.0.1:{port}/stallscope"
+
+
+def test_behind_nginx_everything_needs_the_token(proxied):
+    signed = {"authorization": f"Bearer {TOKEN}"}
+    for path in ("/", "/cluster", "/media/table.csv", "/_stcore/host-config", DEVICES):
+        assert get(proxied + path).status_code == 401
+    assert get(proxied + DEVICES, headers=signed).json() == ["0", "1"]
+    assert not websocket_opens(proxied)
+    assert websocket_opens(proxied, **signed)
+    assert websocket_opens(proxied, origin="https://gpu1.test", **signed)
+    assert not websocket_opens(proxied, origin="https://other.test", **signed)
+
+
+def test_behind_nginx_only_allowed_names_are_answered(proxied):
+    def status(host):
+        return get(f"{proxied}/?token={TOKEN}", headers={"host": host}).status_code
+
+    assert (status("gpu1.test"), status("other.test")) == (200, 403)
+
+
+def test_behind_nginx_a_browser_signs_in_and_downloads_with_no_other_site(proxied):
+    require(shutil.which("chromium"), "Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, requested = browser.new_page(), []
+        page.on("request", lambda request: requested.append(request.url))
+        page.set_default_timeout(60_000)
+        page.goto(f"{proxied}/?run=resnet&device=1")
+        page.get_by_label("Token").fill(TOKEN)
+        page.get_by_role("button", name="Open").click()
+        expect(page.get_by_test_id("stMetric").first).to_be_visible(timeout=60_000)
+        assert "device=1" in page.url and TOKEN not in page.url
+
+        page.get_by_role("link", name="Get-next").first.click()
+        expect(page).to_have_url(re.compile(r"/stallscope/get.next"))
+        with page.expect_download() as download:
+            page.get_by_test_id("stDownloadButton").first.get_by_role("button").first.click()
+        assert len(download.value.path().read_text().splitlines()) > 1
+        assert get(download.value.url).status_code == 401
+    assert [url for url in requested if not url.startswith((proxied, "data:", "blob:"))] == []
+
+
+def test_from_another_folder_it_stays_on_loopback_and_stops_on_ctrl_c(runs, tmp_path):
+    (tmp_path / ".streamlit").mkdir()
+    (tmp_path / ".streamlit/config.toml").write_text('[server]\naddress = "127.0.0.3"')
+    command = [sys.executable, "-m", "profiling", runs, "--port", 0, "--no-browser"]
+    env = {"PYTHONPATH": str(ROOT), "STREAMLIT_SERVER_ADDRESS": "127.0.0.2"}
+    with running_process(command, ANNOUNCEMENT, env=env, cwd=tmp_path) as (process, announced):
+        url = announced[1]
+        assert url.startswith("http://127.0.0.1:") and "token" not in announced[0]
+        assert get(url + DEVICES).json() == ["0", "1"]
+        assert get(url + DEVICES, headers={"host": "other.test"}).status_code == 403
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 0
+
+
+def test_a_bare_streamlit_run_beyond_loopback_makes_a_token(runs, tmp_path):
+    port = free_port()
+    command = [sys.executable, "-m", "streamlit", "run", ROOT / "app.py", "--server.port", port]
+    command += ["--server.address", "0.0.0.0", "--", runs]
+    with running_process(command, r"\?token=(\w{48})\n", cwd=tmp_path) as (_, announced):
+        url = f"http://127.0.0.1:{port}{DEVICES}"
+        assert get(url).status_code == 401
+        assert get(f"{url}&token={announced[1]}").json() == ["0", "1"]
+
+
+@pytest.fixture
+def settings_of(cli, monkeypatch):
+    """Runs `serve` up to the point where it would become the server."""
+    from profiling.cli import serve
+
+    def run(*arguments):
+        started = []
+        monkeypatch.delenv("STALLSCOPE_TOKEN", raising=False)
+        monkeypatch.setattr(serve, "_become_server", lambda settings, _: started.append(settings))
+        code, _, errors = cli("serve", "--port", 0, *arguments)
+        assert code == 0, errors
+        return started[0], errors
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "has_token"),
+    [
+        ([], False),
+        (["--host", "localhost"], False),
+        (["--host", "0.0.0.0"], True),
+        (["--allow-host", "gpu1.test"], True),
+        (["--host", "0.0.0.0", "--no-auth"], False),
+    ],
+)
+def test_a_server_that_others_reach_gets_a_token(settings_of, arguments, has_token):
+    assert (settings_of(*arguments)[0].token is not None) is has_token
+
+
+def test_an_empty_folder_is_served_with_a_notice(settings_of, tmp_path):
+    settings, errors = settings_of(tmp_path)
+    assert settings.paths == (str(tmp_path),)
+    assert "no profile was found. Looked for MindSpore" in errors
+
+
+def test_a_busy_port_gives_a_clear_message(cli):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        code, output, errors = cli("serve", "--port", port)
+    assert (code, output) == (2, "")
+    assert f"Port {port} is already in use" in errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["s3://bucket/run"], "Copy the run to this machine, or mount it"),
+        (["no/such/folder"], "no/such/folder: cannot be opened"),
+        (["--base-path", "/a/../b"], "plain URL path"),
+        (["--allow-host", "*"], "one host name"),
+        (["--host", ""], "--host is empty"),
+    ],
+)
+def test_bad_arguments_are_refused_before_anything_starts(cli, arguments, message):
+    code, _, errors = cli("serve", "--port", 0, *arguments)
+    assert code == 2 and message in errors
