@@ -126,6 +126,14 @@ def test_epoch_starts_are_not_cured_by_workers():
     assert predicted(run, workers=16, current_workers=2).speedup == pytest.approx(1)
 
 
+def test_a_slow_hand_over_is_not_cured_by_workers():
+    wait_ms = times(20, jitter=0.2)
+    run = run_of({"duration_ms": 60 + wait_ms, "wait_ms": wait_ms}, workers=4)
+
+    assert predicted(run, workers=8).speedup == pytest.approx(1)
+    assert recommended(run) is None
+
+
 def test_warm_up_is_left_out():
     compute_ms = COMPUTE_MS.copy()
     compute_ms[:2] = 9000, 4000

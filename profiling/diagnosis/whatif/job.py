@@ -7,7 +7,7 @@ import numpy as np
 
 from ...model import Floats
 from .ceilings import Ceiling
-from .loads import load_times, starved_batches, without_hiccups
+from .loads import load_times, starved_batches, without_hand_over, without_hiccups
 from .observed import HAND_OVER_MS
 from .peers import Team
 from .replay import Rank, replay, unstalled
@@ -29,7 +29,10 @@ class Job:
         self._is_pipeline = is_pipeline
         # An operator's workers share each batch, so together they act as one faster worker.
         self._lanes = 1 if is_pipeline else workers
-        self._observed = [without_hiccups(seen, self._lanes) for seen in team.observed]
+        self._observed = [
+            without_hiccups(without_hand_over(seen, self._lanes), self._lanes)
+            for seen in team.observed
+        ]
         self._starved = [starved_batches(seen, self._lanes) for seen in self._observed]
         self.starved_share = max(float(starved.mean()) for starved in self._starved)
         self._busy_ms = [

@@ -5,13 +5,12 @@ it was asked for, so its time is drawn from those of the other batches that woul
 """
 
 from bisect import bisect_right
-from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from ...model import Flags, Floats
-from .observed import Observed
+from .observed import HAND_OVER_MS, STALL_OVER_HAND_OVERS, Observed
 
 # A round is one batch from each worker. With a stall in half of the rounds near a batch,
 # workers have next to no rest there.
@@ -36,12 +35,17 @@ def without_hiccups(observed: Observed, workers: int) -> Observed:
     if _stalled_rounds(observed, workers)[calm[::workers]].mean() > _RARE_ROUND_SHARE:
         return observed
     real = ~calm | (observed.stall_ms > np.median(observed.rest_ms))
-    return replace(
-        observed,
-        stall_ms=observed.stall_ms * real,
-        rest_ms=observed.rest_ms + observed.stall_ms * ~real,
-        hidden_ms=observed.hidden_ms * real,
-    )
+    return observed.stalling_only(observed.stall_ms * real)
+
+
+def without_hand_over(observed: Observed, workers: int) -> Observed:
+    """Slow workers bunch up and leave many batches ready, so a wait on all of them is hand-over."""
+    floor_ms = float(np.quantile(observed.wait_ms, 0.25))
+    may_be_staggered = workers == 2 and floor_ms > 0.25 * np.median(observed.rest_ms)
+    if workers < 2 or floor_ms <= HAND_OVER_MS or may_be_staggered:
+        return observed
+    real = observed.wait_ms > STALL_OVER_HAND_OVERS * floor_ms
+    return observed.stalling_only(np.minimum(observed.stall_ms, observed.wait_ms - floor_ms) * real)
 
 
 def load_times(observed: Observed, workers: int, capacity: int, unseen_use: float) -> Floats:

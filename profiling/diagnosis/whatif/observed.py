@@ -1,6 +1,6 @@
 """A stretch of steps, split into the stalls that a loader setting can cure and the rest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ...model import Device, Flags, Floats, column
 
 # Taking a ready batch from a worker process. A wait only counts as a stall well above it.
 HAND_OVER_MS = 1.5
-_STALL_OVER_HAND_OVERS = 3
+STALL_OVER_HAND_OVERS = 3
 # MindSpore's pipeline runs in the training process, and its waits are whole milliseconds.
 _IN_PROCESS_STALL_MS = 1.0
 _WARM_UP_OVER_MEDIAN = 3
@@ -24,6 +24,7 @@ class Observed:
 
     rows: slice  # of the device's main steps
     step_of_batch: np.ndarray  # position in `rows`
+    wait_ms: Floats
     stall_ms: Floats
     rest_ms: Floats
     hidden_ms: Floats  # the part of the stall in which the accelerator still had work
@@ -35,6 +36,15 @@ class Observed:
     @property
     def step_ms(self) -> float:
         return float(self.stall_ms.sum() + self.rest_ms.sum()) / self.steps
+
+    def stalling_only(self, stall_ms: Floats) -> "Observed":
+        """The same batches, with less of their time put down to stalls."""
+        return replace(
+            self,
+            stall_ms=stall_ms,
+            rest_ms=self.rest_ms + self.stall_ms - stall_ms,
+            hidden_ms=np.minimum(self.hidden_ms, stall_ms),
+        )
 
     def per_batch(self, step_values: Floats) -> Floats:
         """A time per step, shared evenly among the step's batches."""
@@ -77,6 +87,7 @@ def observe(
     return Observed(
         rows=rows,
         step_of_batch=step_of_batch,
+        wait_ms=wait_ms,
         stall_ms=stall_ms,
         rest_ms=_shared(window.span_ms - step_wait_ms, step_of_batch) + wait_ms - stall_ms,
         hidden_ms=stall_ms * (1 - exposed)[step_of_batch],
@@ -127,7 +138,7 @@ def _stalls(device: Device, wait_ms: Floats) -> Floats:
         return wait_ms
     if is_pipeline(device):
         return np.where(wait_ms > _IN_PROCESS_STALL_MS, wait_ms, 0.0)
-    return np.where(wait_ms > _STALL_OVER_HAND_OVERS * HAND_OVER_MS, wait_ms - HAND_OVER_MS, 0.0)
+    return np.where(wait_ms > STALL_OVER_HAND_OVERS * HAND_OVER_MS, wait_ms - HAND_OVER_MS, 0.0)
 
 
 def _not_the_loaders_pace(device: Device, window: Steps) -> Flags:
