@@ -218,7 +218,7 @@ def _write_host_trace(
     path: Path, *, get_ms: Ints, push_ms: Ints, level: Ints, capacity: int, handed_ms: Ints
 ) -> None:
     count = len(level)
-    rows = {
+    rows: dict[str, ArrayLike] = {
         "is_queue": np.tile(np.array([0, 0, 0, 1], dtype=np.int8), count),
         "detail": np.tile(np.array([1, 2, 0, capacity], dtype=np.int32), count),
         "batch": np.repeat(np.arange(1, count + 1, dtype=np.int32), 4),

@@ -152,3 +152,12 @@ def test_cluster_times_of_another_run_are_not_used(tmp_path, other):
     assert "do not fit the step trace" in run.notices[0]
     compute_ms = run.device(0).iterations["compute_ms"]
     assert compute_ms.tolist() == pytest.approx(played.compute_ms, abs=0.001)
+
+
+def test_cluster_times_that_lost_a_row_are_not_shifted_onto_other_steps(tmp_path):
+    played = timeline(load_ms=20)
+    write.write_step_trace(tmp_path, played)
+    write.write_cluster_times(tmp_path, played, rank=0, ranks=1)
+    edit_lines(next(tmp_path.glob("ascend_*")), lambda lines: [lines[0], "x,y\n", *lines[2:]])
+    compute_ms = load(tmp_path).device(0).iterations["compute_ms"]
+    assert compute_ms.tolist() == pytest.approx(played.compute_ms, abs=0.001)

@@ -99,3 +99,20 @@ def test_one_bad_file_hides_no_other(tmp_path, name):
     run = load(tmp_path)
     assert len(run.device(0).batches) == 40
     assert [notice.split(":")[0] for notice in run.notices] == [name]
+
+
+@pytest.mark.parametrize("stamps", [(1000, 1020, 104, 1060, 1080), (1000, 1020, 10400, 1060, 1080)])
+def test_one_damaged_stamp_does_not_stretch_the_run(tmp_path, stamps):
+    (tmp_path / ITERATOR).write_text("".join(f"0 0 {n} 5 {at}\n" for n, at in enumerate(stamps)))
+    run = load(tmp_path)
+    assert run.device(0).iterations["duration_ms"].tolist() == [20] * 5
+    assert "the clock runs backwards" in run.notices[0]
+
+
+@pytest.mark.parametrize("row", ["902000 9021000", "9020000 90210000"])
+def test_a_stamp_with_a_digit_too_few_or_many_is_no_long_wait(tmp_path, row):
+    rows = ["9000000 9001000", row, "9040000 9041000"]
+    (tmp_path / "minddata_aicpu_0.txt").write_text("".join(f"GetNext {r} 0\n" for r in rows))
+    run = load(tmp_path)
+    assert run.device(0).fetches["wait_ms"].tolist() == [1, 1]
+    assert "impossible times, first get-next number 2" in run.notices[0]

@@ -4,7 +4,7 @@ import pytest
 
 from profiling.errors import ProfileError
 from profiling.limits import MAX_JSON_NESTING
-from profiling.readers.text import documents, read_json
+from profiling.readers.text import decoding, read_json
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
@@ -35,6 +35,6 @@ def test_a_bad_document_is_an_error(saved, text, cause):
 
 
 def test_a_document_past_the_size_limit_is_refused(saved, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_JSON_DOCUMENT_BYTES", 4)
+    monkeypatch.setattr(decoding, "MAX_JSON_DOCUMENT_BYTES", 4)
     with pytest.raises(ProfileError, match="larger than the limit"):
         read_json(saved("[1, 2]"))

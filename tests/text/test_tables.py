@@ -64,6 +64,7 @@ def test_a_resaved_file_gives_the_clean_table(saved, form):
         ("4,x,1.7E+15,1\n", "rounded to 1.7E+15"),
         ("4,x,1,1.54908E+13\n", "rounded to 1.54908E+13"),
         ("4,x,1,fast\n", "Time is 'fast', not a number"),
+        ("4,x,1," + "9" * 400 + "\n", "not a number"),
         ('4,x,1,"1,234"\n', "Time is '1,234', not a number"),
         ("4,x,1,0,5\n", "more cells than the header"),
         ("4,x\n", "too few cells"),

@@ -40,10 +40,13 @@ def steps_from_cluster_times(file: File, notices: list[str]) -> pd.DataFrame:
 
 def refined_steps(file: File, notices: list[str], steps: pd.DataFrame) -> pd.DataFrame | None:
     """The steps with this file's finer split, or None if it has none."""
+    notice_count = len(notices)
     times = _read_times(file, notices)
     if times is None:
         return None
-    if len(times) not in (len(steps), len(steps) + 1) or not _fit(times[: len(steps)], steps):
+    # Rows carry no step number, so after a lost one the average would pass for a step.
+    row_counts = {len(steps) + 1} if len(notices) > notice_count else {len(steps), len(steps) + 1}
+    if len(times) not in row_counts or not _fit(times[: len(steps)], steps):
         raise ProfileError(f"{file.label}: not used, because its rows do not fit the step trace.")
     parts = {str(name): times[name].to_numpy()[: len(steps)] for name in times.columns}
     rest_ms = steps["duration_ms"].to_numpy() - parts["compute_ms"] - parts["communication_ms"]
@@ -59,7 +62,7 @@ def _read_times(file: File, notices: list[str]) -> pd.DataFrame | None:
         raise ProfileError(f"{file.label}: lacks computation_time or communication_alone_time.")
     sound = ((table["compute_ms"] >= 0) & (table["communication_ms"] >= 0)).to_numpy()
     if not sound.all():
-        notices.append(f"{file.label}: line {table.index[sound.argmin()]} lacks a time; skipped.")
+        notices.append(f"{file.label}: line {table.index[~sound][0]} lacks a time; skipped.")
     return table[sound].reset_index(drop=True)
 
 

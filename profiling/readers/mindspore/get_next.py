@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 
+from ...model import Ints
 from ...wording import counted
 from ..text import RowLayout, Rows, read_rows
 from ..tree import File
 from .names import Kind
 
-NS_PER_MS = 1_000_000
 # In order of precedence, where both files exist.
-TICKS_PER_MS = {Kind.ASCEND_GET_NEXT: 1_000, Kind.GPU_GET_NEXT: NS_PER_MS}
+TICKS_PER_MS = {Kind.ASCEND_GET_NEXT: 1_000, Kind.GPU_GET_NEXT: 1_000_000}
 
 _LAYOUT = RowLayout((("start", "int64"), ("end", "int64"), ("level", "int32")), label="GetNext")
 
@@ -19,6 +19,7 @@ def read_get_next_rows(file: File, notices: list[str], *, follow: bool = False) 
     """`start` and `end` on the file's own clock, and `level`, in file order."""
     rows = read_rows(file, notices, _LAYOUT, follow=follow)
     impossible = (rows["end"] < rows["start"]) | (rows["start"] < 0)
+    impossible[_with_a_lost_digit(rows["start"], rows["end"])] = True
     if impossible.any():
         notices.append(
             f"{file.label}: skipped {counted(int(impossible.sum()), 'fetch', 'fetches')} with "
@@ -33,6 +34,16 @@ def read_get_next_rows(file: File, notices: list[str], *, follow: bool = False) 
     return rows
 
 
+def _with_a_lost_digit(start: Ints, end: Ints) -> Ints:
+    """Rows whose stamps differ by a whole digit, although other fetches ran between them."""
+    suspects = np.flatnonzero(start < end // 5)
+    if len(suspects) == 0:
+        return suspects
+    starts = np.sort(start)
+    between = np.searchsorted(starts, end[suspects]) - np.searchsorted(starts, start[suspects])
+    return suspects[between > 1]
+
+
 def _has_only_15_digits(rows: Rows) -> bool:
     stamps = np.concatenate([rows["start"][:100], rows["end"][:100]])
     if len(stamps) < 20 or stamps.min() < 10**18:
@@ -40,7 +51,7 @@ def _has_only_15_digits(rows: Rows) -> bool:
     return not (stamps % 10**4).any() and len(np.unique(stamps % 10**5)) > 5
 
 
-def fetch_table(rows: Rows, ticks_per_ms: int = NS_PER_MS) -> pd.DataFrame | None:
+def fetch_table(rows: Rows, ticks_per_ms: int) -> pd.DataFrame | None:
     """The `fetches` table, numbered from 1 and timed from the earliest start. None if empty.
 
     A negative level is unknown.

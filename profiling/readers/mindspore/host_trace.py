@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import ProfileError
+from ...model import Floats, Ints
 from ...wording import counted
 from ..text import RowLayout, Rows, read_rows
 from ..tree import File
@@ -138,7 +139,7 @@ def _oddities(file: File, batches: pd.DataFrame) -> list[str]:
     if "stamp_ms" in batches and (back := np.diff(batches["stamp_ms"].to_numpy()) < 0).any():
         found.append(
             f"{file.label}: the clock runs backwards at batch {batch[back.argmax() + 1]}, "
-            "so step times around it are wrong."
+            "so the step time there is an estimate."
         )
     return found
 
@@ -153,7 +154,19 @@ def iterator_fetches(batches: pd.DataFrame) -> pd.DataFrame | None:
     rising = (batch[1:] > batch[:-1]).all()
     columns = {"iteration": batch if rising else np.arange(1, len(batch) + 1)}
     if "stamp_ms" in batches:
-        stamp_ms = batches["stamp_ms"].to_numpy()
+        elapsed_ms = _elapsed_ms(batches["stamp_ms"].to_numpy(), wait_ms)
         # Whole milliseconds can put a start just before the one above it.
-        columns["start_ms"] = np.maximum.accumulate(stamp_ms - stamp_ms[0] + wait_ms[0] - wait_ms)
+        columns["start_ms"] = np.maximum.accumulate(elapsed_ms + wait_ms[0] - wait_ms)
     return pd.DataFrame({**columns, "wait_ms": wait_ms}, copy=False)
+
+
+def _elapsed_ms(stamp_ms: Ints, wait_ms: Floats) -> Floats:
+    """Since the first stamp. Where the clock runs backwards, a typical step stands in."""
+    period_ms = np.diff(stamp_ms, prepend=stamp_ms[0]).astype(np.float64)
+    if (wrong := period_ms < 0).any():
+        # One damaged stamp also makes a jump forwards, just before or after the one backwards.
+        for neighbour_ms in (np.roll(period_ms, 1), np.roll(period_ms, -1)):
+            wrong |= (neighbour_ms < 0) & (period_ms >= -neighbour_ms)
+        wrong[0] = False
+        period_ms[wrong] = wait_ms[wrong] + max(np.median((period_ms - wait_ms)[~wrong]), 0)
+    return np.cumsum(period_ms)

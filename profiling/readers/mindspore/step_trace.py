@@ -64,7 +64,7 @@ def _step_rows(
         is_average[-1] = ((into_step >= 0) & (into_step < 0.99)).any()
     if len(number) and not is_average.any():
         notices.append(f"{file.label}: the closing average row is missing; steps may be cut off.")
-    sound = (number < 2**31) & (start >= 0) & (total >= 0)
+    sound = (number < 2**31) & (number % 1 == 0) & (start >= 0) & (total >= 0)
     damaged = ~is_average & ~sound
     damaged[np.flatnonzero(is_average)[:-1]] = True
     if damaged.any():

@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...model import Flags
+from ...model import Flags, Floats
 
 _UNKNOWN = pa.array(["", "-", "--", "n/a", "na", "#n/a", "nan", "none", "null"])
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$"
+_NUMBER = r"^[-+]?(\d{1,30}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?$"
 _STAMP = r"^(?P<whole>\d{1,16})(?:\.(?P<decimals>\d*))?$"
 _LARGEST_STAMP = 9 * 10**15
 # With fewer decimals than this, a number such as 1.6E+18 has lost digits that matter.
@@ -25,14 +25,22 @@ def known(cells: Any) -> Any:
 
 def as_numbers(cells: Any, *, decimal_comma: bool) -> tuple[Any, Flags]:
     """Floats, NaN where unknown, and which cells held something that is no usable number."""
-    if pc.all(pc.ascii_is_decimal(cells), skip_nulls=False).as_py():
-        return pc.cast(cells, pa.float64()).to_numpy(), np.zeros(len(cells), dtype=bool)
+    if (values := _plain_numbers(cells)) is not None:
+        return values, np.zeros(len(cells), dtype=bool)
     cells = _with_points(known(cells), decimal_comma)
     usable = pc.and_not(
         pc.match_substring_regex(cells, _NUMBER), pc.match_substring_regex(cells, _SHORTENED)
     )
     values = pc.cast(pc.if_else(usable, cells, None), pa.float64())
     return values.to_numpy(zero_copy_only=False), _spoilt(cells, values)
+
+
+def _plain_numbers(cells: Any) -> Floats | None:
+    """The quick way, for a column of nothing but short whole numbers."""
+    if not pc.all(pc.ascii_is_decimal(cells), skip_nulls=False).as_py():
+        return None
+    values: Floats = pc.cast(cells, pa.float64()).to_numpy()
+    return values if values.max(initial=0) < 1e30 else None
 
 
 def as_thousandths(cells: Any, *, decimal_comma: bool) -> tuple[Any, Flags]:

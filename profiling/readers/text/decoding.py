@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from ...errors import ProfileError
-from ...limits import MAX_LINE_BYTES
+from ...limits import MAX_JSON_DOCUMENT_BYTES, MAX_LINE_BYTES
 from ..tree import File
 
 _BLOCK_BYTES = 2**19
@@ -78,7 +78,15 @@ def as_text(data: bytes) -> str:
     return data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def check_fits_memory(file: File) -> None:
+    """For the files that are read whole: JSON documents and CSV tables."""
+    if file.path.stat().st_size > MAX_JSON_DOCUMENT_BYTES:
+        limit = f"{MAX_JSON_DOCUMENT_BYTES >> 20:,} MiB"
+        raise ProfileError(f"{file.label}: larger than the limit of {limit} for such a file.")
+
+
 def read_text(file: File) -> str:
     """The whole file, with LF line ends and without the end mark of old Windows tools."""
     with opened(file) as (stream, encoding):
+        check_fits_memory(file)
         return as_text(b"".join(line_blocks(file, stream, encoding))).rstrip("\x1a")

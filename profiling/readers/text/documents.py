@@ -7,9 +7,9 @@ import msgspec
 import numpy as np
 
 from ...errors import ProfileError
-from ...limits import MAX_JSON_DOCUMENT_BYTES, MAX_JSON_NESTING
+from ...limits import MAX_JSON_NESTING
 from ..tree import File
-from .decoding import opened, utf8_chunks
+from .decoding import check_fits_memory, opened, utf8_chunks
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
@@ -17,9 +17,7 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 def read_json(file: File) -> Any:
     """The document. Raises ProfileError if it is empty, damaged or past a limit."""
     with opened(file) as (stream, encoding):
-        if file.path.stat().st_size > MAX_JSON_DOCUMENT_BYTES:
-            limit = f"{MAX_JSON_DOCUMENT_BYTES >> 20:,} MiB"
-            raise ProfileError(f"{file.label}: larger than the limit of {limit} for JSON.")
+        check_fits_memory(file)
         data = b"".join(utf8_chunks(stream, encoding))
     if not data or data.isspace():
         raise ProfileError(f"{file.label}: the file is empty.")

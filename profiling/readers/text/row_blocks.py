@@ -20,6 +20,7 @@ _GAP = r'[\s;"\x{a0}\x{feff}\x{1a}]'
 _INTEGER = r"(?P<{}>-?\d{{1,19}})(?:[.,]00?)?"
 _LABEL = r"[A-Za-z_][\w./:()\[\]-]*"
 _SAMPLE_BYTES = 8192
+_SAMPLE_LINES = 48
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Block:
 def fitted(layout: RowLayout, block: bytes) -> RowLayout:
     """The layout without the optional columns that most of these lines lack."""
     most = len(layout.columns)
-    lines = as_text(block[:_SAMPLE_BYTES]).split("\n")
+    lines = as_text(block[:_SAMPLE_BYTES]).split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
     counts = Counter(len(re.findall(r"(?<![\w.])\d+(?:[.,]00?\b(?!,))?", line)) for line in lines)
     width = max(range(most, most - layout.optional - 1, -1), key=lambda width: counts[width])
     return RowLayout(layout.columns[:width], layout.label)
