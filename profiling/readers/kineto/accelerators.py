@@ -58,9 +58,10 @@ class NpuCollector:
         self._process_names: dict[int, str] = {}
         self._found: dict[tuple[int, int], Collector] = defaultdict(Collector)
 
-    def name_processes(self, events: list[Event]) -> None:
-        for event in [event for event in events if event.name == "process_name"]:
-            self._process_names[self._processes[event.pid]] = str(event.argument("name"))
+    def name_processes(self, metadata: list[Event]) -> None:
+        for event in metadata:
+            if event.name == "process_name":
+                self._process_names[self._processes[event.pid]] = str(event.argument("name"))
 
     def add(self, block: Columns, spans: list[Event]) -> None:
         unplaced = block.place == Place.NO_CATEGORY

@@ -143,9 +143,12 @@ class EventBlocks:
             try:
                 return _SCANNER.raw_decode(text, start)[1]
             except json.JSONDecodeError as error:
-                ran_out = error.pos > len(text) - _LONGEST_TOKEN or "Unterminated" in error.msg
-                if ran_out and not self._exhausted:
-                    return None
+                in_string = "Unterminated" in error.msg
+                if in_string or error.pos > len(text) - _LONGEST_TOKEN:
+                    if in_string or not self._exhausted:
+                        return None
+                    # All before the error is valid, so no boundary in there is a true one.
+                    start, next_boundary = error.pos, None
         if next_boundary is None and self._exhausted:
             last = _LAST_EVENT_END.search(self._buffer, start)
             return last.end() if last else None

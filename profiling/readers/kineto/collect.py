@@ -24,8 +24,7 @@ class TimelineCollector:
 
     def add(self, events: list[Event]) -> None:
         spans = [event for event in events if event.ph == "X"]
-        if len(spans) < len(events):
-            self._npu.name_processes(events)
+        self._npu.name_processes([event for event in events if event.ph == "M"])
         block = self._as_columns(spans)
         self._host.add(block)
         self._gpu.add(block)

@@ -36,7 +36,7 @@ class HostCollector:
         self._edges_ns += [int(start_ns.min()), int(end_ns.max())]
         self._marks += zip(
             role[is_mark].tolist(),
-            [block.name[row] for row in np.flatnonzero(is_mark)],
+            [block.name[row] for row in np.flatnonzero(is_mark).tolist()],
             block.thread[is_mark].tolist(),
             *(times.tolist() for times in block.times(is_mark)),
             strict=True,

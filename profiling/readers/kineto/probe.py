@@ -10,7 +10,7 @@ from .stream import Stream
 
 _FIRST_LOOK_BYTES = 2**16
 # The end of a gzip file can be reached only by unpacking all of it.
-_LARGEST_GZIP_READ_THROUGH = 4 * 2**20
+_MOST_MIB_READ_THROUGH = 64
 
 _OBJECT = re.compile(rb"\s*\{")
 _HEADER_KEY = re.compile(rb'"(?:schemaVersion|deviceProperties|distributedInfo)"')
@@ -71,12 +71,14 @@ def _tail(stream: Stream, head: bytes) -> bytes:
             raw.seek(max(file.size - _FIRST_LOOK_BYTES, 0))
             return raw.read(_FIRST_LOOK_BYTES)
     # PyTorch writes the rank beside these keys, so where they come first the tail has none.
-    if _PYTORCH_KEY.search(head) or file.size > _LARGEST_GZIP_READ_THROUGH:
+    if _PYTORCH_KEY.search(head):
         return b""
     tail = head
-    while more := stream.read(2**20):
+    for _ in range(_MOST_MIB_READ_THROUGH):
+        if not (more := stream.read(2**20)):
+            return tail
         tail = tail[-_FIRST_LOOK_BYTES:] + more
-    return tail
+    return b""
 
 
 def _first_number(before: bytes, events: bytes) -> int | None:

@@ -73,6 +73,8 @@ def _read_timeline(
         except ProfileError as error:
             if expects_marks or not isinstance(error, NoStepsError):
                 notices.append(str(error))
+        except OSError as error:
+            notices.append(f"{file.label}: cannot be read ({error.strerror}).")
     return None
 
 

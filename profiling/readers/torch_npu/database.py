@@ -62,7 +62,7 @@ def _pages(database: Database, table: str, *columns: str, where: str = "1") -> I
 
 
 def _host_timeline(database: Database, fetch_label: str | None) -> Timeline:
-    strings = database.values("STRING_IDS", ["id", "value"]) or {"id": (), "value": ()}
+    strings = database.values("STRING_IDS", ["id", "value"]) or {"id": [], "value": []}
     texts = dict(zip(strings["id"], map(str, strings["value"]), strict=True))
     host, roles = HostCollector(), Roles(fetch_label)
     for start_ns, end_ns, thread, name_id, kind in _pages(
