@@ -113,7 +113,7 @@ def _from_marks(marks: pd.DataFrame, label: str, notices: list[str]) -> tuple[In
     first = ~number.duplicated().to_numpy()
     if repeats := int((~first).sum()):
         notices.append(f"{label}: skipped {counted(repeats, 'repeated step mark')}.")
-    return number.to_numpy(np.int64)[first], *_times(marks[first])
+    return np.asarray(number[first], dtype=np.int64), *_times(marks[first])
 
 
 def _optimizer_ends_ns(marks: pd.DataFrame) -> Ints:
