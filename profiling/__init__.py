@@ -1,5 +1,7 @@
 """Stallscope's Python API. What `__all__` lists is public; everything else may change."""
 
+from __future__ import annotations
+
 from importlib import import_module
 from typing import TYPE_CHECKING
 

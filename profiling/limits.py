@@ -3,7 +3,7 @@
 MAX_FOLDER_DEPTH = 64
 MAX_LINE_BYTES = 16 * 2**20
 MAX_JSON_NESTING = 256
-# One trace event, or one JSON document that is read whole.
+# One trace event, or one JSON or CSV document that is read whole.
 MAX_TRACE_EVENT_BYTES = 64 * 2**20
 MAX_JSON_DOCUMENT_BYTES = 2**30
 MAX_UNPACKED_BYTES = 64 * 2**30

@@ -14,7 +14,7 @@ counts from the device's first record. Rows are in time order.
 
 `iterations`, one row per step of one model:
     model, iteration, start_ms, duration_ms
-    gap_ms                since this model's previous step; 0 where a profiler cycle begins
+    gap_ms                since the previous step; 0 where a model or a profiler cycle begins
     wait_ms               the step's fetches together; they lie in the step or in its gap
     exposed_wait_ms       the part of the wait in which the accelerator was idle
     transfer_wait_ms      the part of the wait in which the batch was ready on the host
@@ -24,6 +24,7 @@ counts from the device's first record. Rows are in time order.
     transfer_ms           copies to the accelerator that nothing else hides
     idle_ms               accelerator idle inside the step, the exposed wait included
     loader_start_ms       time in `iter(loader)`, which is no part of the wait
+    evaluation_wait_ms    the part of the wait spent on evaluation batches
     gc_ms                 garbage-collection pauses
     fetch_count           fetches in the step
     epoch_start           True where an epoch is known to begin
@@ -91,6 +92,16 @@ class Device:
     operators: pd.DataFrame | None = field(default=None, repr=False)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Notes:
+    """What the team wrote into the run's optional run.json."""
+
+    job: str | None = None
+    owner: str | None = None
+    commit: str | None = None
+    samples_per_step: float | None = None
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Run:
     """One profiled job. Devices are sorted by id."""
@@ -98,6 +109,7 @@ class Run:
     name: str
     devices: tuple[Device, ...]
     notices: tuple[str, ...] = ()
+    notes: Notes = Notes()
 
     def device(self, device_id: int) -> Device:
         """The device with this id. Raises KeyError if there is none."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..model import Device, Floats, Ints
-from .steps import CAUSES, Cause, Steps, main_steps
+from .steps import CAUSES, Cause, StepRange, Steps, main_steps
 
 Grid = NDArray[np.float32]  # devices × steps, NaN where a device lacks a step
 
@@ -31,8 +31,9 @@ class Cluster:
             if np.array_equal(steps.numbers, self.numbers):
                 grid[row] = values
             else:
-                present = np.isin(steps.numbers, self.numbers)
-                grid[row, np.searchsorted(self.numbers, steps.numbers[present])] = values[present]
+                columns = np.searchsorted(self.numbers, steps.numbers).clip(max=grid.shape[1] - 1)
+                present = self.numbers[columns] == steps.numbers
+                grid[row, columns[present]] = values[present]
         return grid
 
     def part(self, cause: Cause) -> Grid:
@@ -58,6 +59,12 @@ class Cluster:
             stage: np.flatnonzero([own == stage for own in stages])
             for stage in sorted(set(stages), key=lambda stage: (stage is None, stage))
         }
+
+    def between(self, step_range: StepRange | None) -> "Cluster":
+        if step_range is None:
+            return self
+        inside = (self.numbers >= step_range[0]) & (self.numbers <= step_range[1])
+        return Cluster(self.devices, self.steps, self.numbers[inside]) if inside.any() else self
 
     def complete(self) -> "Cluster":
         """The devices and steps that leave no hole in the grid."""

@@ -7,7 +7,16 @@ import numpy as np
 import pandas as pd
 
 from ..model import Device, Floats, column
-from .steps import CAUSES, Cause, StepRange, Steps, rows_between
+from .steps import (
+    CAUSES,
+    Cause,
+    StepRange,
+    Steps,
+    main_steps,
+    rows_between,
+    steps_by_model,
+    timed_steps,
+)
 
 BudgetPart = Cause | Literal["unmeasured"]
 Budget = dict[BudgetPart, float | None]
@@ -57,13 +66,21 @@ class DeviceFigures:
     device_queue: QueueCounts | None
 
 
-def device_figures(device: Device, whole: Timing) -> DeviceFigures:
-    """The figures over everything that the device recorded."""
+def device_figures(
+    device: Device, model: int | None = None, step_range: StepRange | None = None
+) -> DeviceFigures:
+    """The figures of one model, or of all of them."""
+    if model is None:
+        models, main = timed_steps(device), main_steps(device)
+    else:
+        models = [steps for steps in steps_by_model(device) if steps.model == model][:1]
+        main = models[0]
+    fetches = fetches_of(device, model, step_range)
     return DeviceFigures(
-        whole,
-        latency(column(device.fetches, "wait_ms")),
-        queue_counts(column(device.fetches, "queue_level")),
-        device_queue_counts(device.batches),
+        timing([steps.between(step_range) for steps in models], main and main.between(step_range)),
+        latency(column(fetches, "wait_ms")),
+        queue_counts(column(fetches, "queue_level")),
+        device_queue_counts(batches_of(device, model, step_range)),
     )
 
 
@@ -117,6 +134,21 @@ def fetches_of(
     if model is not None and (models := column(fetches, "model")) is not None:
         fetches = fetches[models == model]
     return rows_between(fetches, "iteration", step_range)
+
+
+def batches_of(
+    device: Device, model: int | None, step_range: StepRange | None
+) -> pd.DataFrame | None:
+    """With an `iteration` column: the step that took the batch where known, else its number."""
+    batches, fetches = device.batches, device.fetches
+    if batches is None:
+        return None
+    if fetches is None or len(fetches) != len(batches) or fetches["iteration"].hasnans:
+        return rows_between(batches.assign(iteration=batches["batch"]), "iteration", step_range)
+    batches = batches.assign(iteration=fetches["iteration"].to_numpy())
+    if model is not None and (models := column(fetches, "model")) is not None:
+        batches = batches[models == model]
+    return rows_between(batches, "iteration", step_range)
 
 
 def _without_unknown(values: Floats | None) -> Floats | None:

@@ -25,11 +25,11 @@ class SlowStep:
     held_up_by: int | None = None  # the device that this one waited for
 
 
-def slowest_steps(steps: Steps, count: int = 5) -> list[SlowStep]:
-    """The longest steps, by msprof's rule: ties at the cut are all kept."""
+def slowest_steps(steps: Steps, count: int = 5, most: int = 1000) -> list[SlowStep]:
+    """The longest steps, by msprof's rule: ties at the cut are kept, up to `most` in all."""
     if not len(steps):
         return []
-    rows = top_rows(steps.duration_ms, count)
+    rows = top_rows(steps.duration_ms, count)[:most]
     return _described(steps, rows, steps.duration_ms[rows] - steps.median_duration_ms)
 
 
@@ -38,7 +38,7 @@ def long_gaps(steps: Steps, count: int = 5) -> list[SlowStep]:
     if steps.gap_ms is None or len(steps) < 3:
         return []
     excess_ms = steps.gap_ms - np.median(steps.gap_ms[1:])
-    rows = top_rows(excess_ms, count)
+    rows = top_rows(excess_ms, count)[: 4 * count]
     rows = rows[excess_ms[rows] > _LONG_GAP * steps.median_duration_ms]
     return _described(steps, rows, excess_ms[rows])
 

@@ -96,11 +96,11 @@ def _input(context: Context) -> Advice:
             )
         case "drift":
             return Advice(
-                "Loading gets slower as it goes, probably from growing memory or degrading storage: "
+                "Loading gets ever slower, probably from growing memory or degrading storage: "
                 + _either(
                     context,
                     "watch the workers' memory, and hold dataset indexes in arrays, not lists.",
-                    "watch shared memory, which grows with `num_parallel_workers` and `max_rowsize`.",
+                    "watch shared memory, which `num_parallel_workers` and `max_rowsize` raise.",
                 ),
                 "More workers: they only put off the stall.",
             )

@@ -47,6 +47,19 @@ class Diagnosis:
         )
 
     @property
+    def label(self) -> str:
+        """The verdict in a word or two, so that its status is never colour alone."""
+        text = {
+            "healthy": "Healthy",
+            "unknown": "Unknown",
+            "idle": "Idle accelerator",
+            "compute": "Lost outside the input pipeline",
+        }.get(self.verdict, f"{self.verdict.capitalize()}-bound")
+        if self.verdict == "compute" and any(t.sees_accelerator for t in self.timings.values()):
+            text = "Compute-bound"
+        return text + (", tentative" if self.tentative else ", severe" if self.severe else "")
+
+    @property
     def detail(self) -> str:
         """What follows the sentence: the evidence, and what the cure would gain."""
         if self.top is not None:
@@ -54,7 +67,8 @@ class Diagnosis:
         shares = [t.wait_share for t in self.timings.values() if t.wait_share is not None]
         if not shares:
             return ""
-        text = f"Get-next takes {'at most ' * (len(shares) > 1)}{whole_percent(max(shares))} of the time"
+        share = "at most " * (len(shares) > 1) + whole_percent(max(shares))
+        text = f"Get-next takes {share} of the time"
         if max(shares) < thresholds.FINDING_SHARE:
             return f"{text}."
         if self.findings:
@@ -74,6 +88,10 @@ class Diagnosis:
                 self.timings[id_].iterations > 0,
             ),
         )
+
+    def starves(self, device: Device) -> bool:
+        """Whether a wait for input is established on this device."""
+        return any(f.cause == "input" and device.id in f.devices for f in self.losses)
 
     def with_culprits(self, device: Device, slow_steps: list[SlowStep]) -> list[SlowStep]:
         """A step spent waiting for a late peer takes that peer's cause."""

@@ -36,12 +36,17 @@ class Finding:
     steps: Ints = field(repr=False)
     cost_share: float  # of wall time
     running_share: float  # of wall time after warm-up: what it costs as the job goes on
+    devices_slowed: int
     device_hours_per_day: float | None
     headline: str
     evidence: str
     advice: str
     will_not_help: str
     gain: str | None = None
+
+    @property
+    def cure(self) -> str:
+        return " ".join(filter(None, (self.advice, self.gain)))
 
     def concerns(self, device_id: int) -> bool:
         return not self.devices or device_id in self.devices
@@ -112,6 +117,7 @@ def _in_words(context: Context) -> Finding:
         steps=shape.steps,
         cost_share=loss.cost_share,
         running_share=loss.running_share,
+        devices_slowed=loss.devices_slowed,
         device_hours_per_day=(
             loss.running_share * loss.devices_slowed * _HOURS_PER_DAY if recurs else None
         ),

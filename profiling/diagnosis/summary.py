@@ -32,7 +32,7 @@ def summary_of(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) -> d
 
 
 def _device(device: Device, diagnosis: Diagnosis) -> dict[str, Any]:
-    figures = device_figures(device, diagnosis.timings[device.id])
+    figures = device_figures(device)
     timing, wait, queue = figures.timing, figures.get_next, figures.device_queue
     models = steps_by_model(device)
     slowest = [step for steps in models for step in slowest_steps(steps)]
@@ -90,6 +90,6 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "share_after_warm_up": None if finding.pattern == "warm_up" else finding.running_share,
         "device_hours_per_day": finding.device_hours_per_day,
         "evidence": finding.evidence,
-        "advice": " ".join(filter(None, (finding.advice, finding.gain))),
+        "advice": finding.cure,
         "will_not_help": finding.will_not_help,
     }

@@ -50,3 +50,7 @@ LENGTH_EFFECT_STEPS = 0.5  # late in this share of steps looks like uneven batch
 # Wording of advice
 GC_EXPLAINS = 0.5
 BUSY_WORKER_CORES = 0.75
+
+# Comparisons: the least change that matters, and how far from 0 its whole interval must lie
+CHANGE_THAT_MATTERS = 0.02
+CHANGE_CLEAR_OF_ZERO = 0.01

@@ -12,6 +12,7 @@ from ..model import TABLES, Device, Facts, Run, column
 from ..wording import id_ranges
 from .contract import Part, Reading
 from .discovery import RunSource
+from .notes import read_notes
 from .registry import READERS
 from .steps import attach_fetches, rows_by_order
 
@@ -38,7 +39,10 @@ def merge_readings(source: RunSource, readings: Sequence[Reading]) -> Run:
         devices.append(replace(device, id=new_id, facts=replace(device.facts, rank=None)))
     devices.sort(key=lambda device: device.id)
     notices += _absent_ranks(devices)
-    return Run(name=source.name, devices=tuple(devices), notices=tuple(dict.fromkeys(notices)))
+    notes = read_notes(source.notes_file, notices)
+    return Run(
+        name=source.name, devices=tuple(devices), notices=tuple(dict.fromkeys(notices)), notes=notes
+    )
 
 
 def _part_order(pair: tuple[Part, Reading]) -> tuple[int, int]:

@@ -15,10 +15,7 @@ T = TypeVar("T")
 _MEMBER = re.compile(
     r"profiler.*|cluster_profiler|prof_.+|.+_ascend_(pt|ms)|cluster_analysis_output", re.I
 )
-_INSIDE_MEMBER = re.compile(
-    r"device_\d+|host|sqlite|timeline|framework|ascend_profiler_output|mindstudio_profiler_output",
-    re.I,
-)
+_VENDOR_FOLDER = re.compile(r"device_\d+|sqlite|(ascend|mindstudio)_profiler_output", re.I)
 _NEVER_PROFILES = {"__pycache__", "__MACOSX", "node_modules", "site-packages"}
 
 
@@ -26,11 +23,9 @@ def is_member(folder: Path) -> bool:
     """Whether this folder's name makes it a piece of the run above it."""
     if _MEMBER.fullmatch(folder.name) or folder.parent.name.lower() == "cluster_profiler":
         return True
-    if not _INSIDE_MEMBER.fullmatch(folder.name):
-        return False
-    return folder.name.lower() not in ("host", "sqlite", "timeline", "framework") or is_member(
-        folder.parent
-    )
+    if _VENDOR_FOLDER.fullmatch(folder.name):
+        return True
+    return folder.name.lower() in ("host", "timeline", "framework") and is_member(folder.parent)
 
 
 def run_folder(folder: Path) -> Path:

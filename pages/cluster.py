@@ -1,0 +1,81 @@
+"""Who holds the others up?"""
+
+from typing import Any
+
+import numpy as np
+import streamlit as st
+
+from profiling.analysis.cluster import align
+from profiling.analysis.steps import main_steps
+from profiling.charts.cluster import MOST_ROWS, heat_map, one_step_chart, rank_groups
+from profiling.charts.cluster_sentence import cluster_sentence
+from profiling.charts.series import steps_chart
+from profiling.charts.tables import devices_table
+from profiling.dashboard import link, widgets
+from profiling.dashboard.view import current_view
+from profiling.diagnosis.names import capitalized, cause_name, device_names, device_noun
+
+view = current_view()
+run, diagnosis = view.run, view.diagnosis
+cluster = view.catalog.remember(view.source, f"cluster {id(run)}", lambda: align(run.devices))
+
+
+def select_cell(point: dict[str, Any]) -> None:
+    device, step = widgets.clicked(point)
+    link.choose("device", device)
+    link.choose("step", step)
+
+
+if cluster is None:
+    widgets.missing(
+        "This page needs steps from several devices",
+        "Profile every rank, and put their files or folders side by side in one folder.",
+    )
+else:
+    own_steps = main_steps(view.device)
+    step_range = view.step_range if view.model_steps is own_steps else None
+    cluster, noun = cluster.between(step_range), device_noun(run.devices)
+    widgets.answer(cluster_sentence(run, diagnosis))
+
+    rows = np.arange(len(cluster.devices))
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        seen = any(steps.sees_accelerator for steps in cluster.steps)
+        usual = diagnosis.top.cause if diagnosis.top else "input"
+        measure = cluster.causes and link.pick(
+            "measure",
+            "Time per step in",
+            cluster.causes,
+            usual if usual in cluster.causes else cluster.causes[0],
+            st.segmented_control,
+            format_func=lambda c: "Wait" if c == "input" else capitalized(cause_name(c, seen)),
+            required=True,
+            help="In synchronous training the straggler communicates least: it waits for nobody.",
+        )
+        if len(rows) > MOST_ROWS:
+            groups = rank_groups(cluster)
+            rows = groups[link.pick("group", f"{noun.capitalize()}s", list(groups), "all")]
+    if measure:
+        figure = heat_map(cluster, measure, rows)
+        widgets.step_chart(figure, f"Heat map of {noun}s and steps", on_click=select_cell)
+        st.caption(
+            f"Click a cell to select its {noun} on all pages. A cell that covers several "
+            f"{noun}s or steps shows the most unusual of them."
+        )
+
+    step = link.get_number("step")
+    if step is None or step not in cluster.numbers:
+        step = int(cluster.numbers[np.nanmax(cluster.span_ms, axis=0).argmax()])
+    widgets.section(f"All {noun}s in step {step}", "The longest step, or the one you clicked.")
+    widgets.step_chart(
+        one_step_chart(cluster, step, rows),
+        f"All {noun}s in one step",
+        on_click=lambda point: link.choose("device", point["x"]),
+    )
+    if own_steps is not None:
+        widgets.section(f"{capitalized(device_names([view.device]))} over all steps")
+        widgets.step_chart(
+            steps_chart(own_steps.between(step_range), view.findings),
+            f"One {noun} over all steps",
+            on_click=lambda point: link.choose("step", widgets.clicked(point)[0]),
+        )
+    widgets.table(devices_table(run, diagnosis.timings), "Devices")

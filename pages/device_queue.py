@@ -1,0 +1,63 @@
+"""Does the pipeline keep up?"""
+
+import streamlit as st
+
+from profiling.analysis.figures import batches_of
+from profiling.charts.key_figures import TERMS, queue_figures, queue_sentence
+from profiling.charts.series import batch_times_chart, counts_chart, level_chart
+from profiling.dashboard import widgets
+from profiling.dashboard.view import current_view
+from profiling.model import column
+from profiling.wording import duration
+
+view = current_view()
+facts = view.device.facts
+batches = batches_of(view.device, view.model, view.step_range)
+queue = view.figures.device_queue
+
+if queue is not None and batches is not None:
+    widgets.answer(queue_sentence(queue, view.findings, view.device.fetches is not None))
+    widgets.figure_row(queue_figures(queue))
+    widgets.section("Fill level (host side)", TERMS["device queue"])
+    widgets.step_chart(level_chart(batches, "level"), "Device queue level against capacity")
+    widgets.reduction_note(len(batches))
+    widgets.chart(counts_chart(queue), "Empty, partial and full batches")
+    if facts.framework == "MindSpore" and not facts.sink_mode:
+        st.caption(
+            "The level is read just after each fetch, so a healthy queue mostly reads one short "
+            "of full, and an empty one need not mean a wait."
+        )
+elif batches is not None and batches.empty:
+    widgets.missing("These steps took no batch", "Pick another model or range in the sidebar.")
+elif facts.framework != "PyTorch":
+    widgets.missing(
+        "The device queue was not recorded", "Profile with `mindspore.Profiler(data_process=True)`."
+    )
+elif facts.uses_worker_processes is False:
+    widgets.missing(
+        "This loader has no queue",
+        "With `num_workers=0`, the training loop makes each batch itself when it asks for it.",
+    )
+else:
+    widgets.missing(
+        "The device queue was not recorded",
+        "No trace holds a DataLoader's queue level. Record it with "
+        "`stallscope record --output runs -- python train.py`.",
+    )
+
+if batches is not None and len(batches):
+    times_ms = {name: column(batches, f"{name}_ms") for name in ("get", "push", "total")}
+    if any(values is not None for values in times_ms.values()):
+        widgets.section(
+            "Get, push and total time",
+            "Get: waiting for the pipeline. Push: handing the batch to the device, which is long "
+            "whenever the device is the slow side. Total: both.",
+        )
+        means = [
+            f"{name} {duration(batches[f'{name}_ms'].mean())}"
+            for name, values in times_ms.items()
+            if values is not None
+        ]
+        st.markdown(f"Mean per batch: {', '.join(means)}.")
+        widgets.step_chart(batch_times_chart(batches), "Get, push and total time of each batch")
+    widgets.download(batches, "All batches")

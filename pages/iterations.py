@@ -1,0 +1,89 @@
+"""Which steps were slow, and why?"""
+
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from profiling.analysis.slowest import long_gaps, slowest_steps
+from profiling.analysis.steps import steps_by_model
+from profiling.charts.key_figures import slowest_sentence
+from profiling.charts.series import MOST_BARS, steps_chart
+from profiling.charts.tables import job_table, slow_steps_table
+from profiling.dashboard import link, widgets
+from profiling.dashboard.view import current_view
+
+NEIGHBOURS = 10
+MOST_ROWS = 500  # ties at the cut can be many
+
+view = current_view()
+device, steps = view.device, view.steps
+
+if steps is None or view.model_steps is None:
+    widgets.missing(
+        "No steps were recorded",
+        "MindSpore and msprof write a step trace for graph-mode jobs. In PyTorch, call "
+        "`prof.step()` in each step.",
+    )
+else:
+    lead = st.container()
+    counts = sorted({3, 5, 10, 20, 50, min(max(link.get_number("top") or 5, 1), MOST_ROWS)})
+    count = link.pick(
+        "top", "Slowest steps per model", counts, 5, st.segmented_control, required=True
+    )
+    models = [steps if own is view.model_steps else own for own in steps_by_model(device)]
+    slowest = {
+        own: view.diagnosis.with_culprits(device, slowest_steps(own, count, most=MOST_ROWS))
+        for own in models
+    }
+    gaps = {own: found for own in models if (found := long_gaps(own, count))}
+    with lead:
+        widgets.answer(
+            slowest_sentence(steps, slowest[steps], [g for f in gaps.values() for g in f])
+        )
+        if device.facts.steps_inferred:
+            st.caption("This profile marks no steps, so they are inferred from its fetches.")
+
+    widgets.section("Time per step", "Click a bar to see that step among its neighbours.")
+    widgets.step_chart(
+        steps_chart(steps, view.findings),
+        "Time per step by cause",
+        on_click=lambda point: link.choose("step", widgets.clicked(point)[0]),
+    )
+    if len(steps) > MOST_BARS:
+        st.caption("Each bar is the longest step of its stretch. Drag across some to see them all.")
+
+    whole, opened = view.model_steps, link.get_number("step")
+    if opened is None or not (whole.numbers == opened).any():
+        opened = slowest[steps][0].iteration
+    if len(whole) > 2 * NEIGHBOURS:
+        row = int(np.argmax(whole.numbers == opened))
+        near = whole.numbers[max(row - NEIGHBOURS, 0) : row + NEIGHBOURS + 1]
+        widgets.section(f"Step {opened} among its neighbours")
+        figure = steps_chart(whole.between((near.min(), near.max())), highlight=opened)
+        widgets.chart(figure.update_layout(height=260, dragmode=False), "The opened step")
+
+    widgets.section("Slowest steps", "By duration, as msprof ranks them: ties at the cut are kept.")
+    chosen_first = sorted(models, key=lambda own: own is not steps)
+    listed = pd.concat(slow_steps_table(device, own, slowest[own]) for own in chosen_first)
+
+    def open_listed() -> None:
+        if rows := st.session_state["slowest"]["selection"]["rows"]:
+            step = [step for own in chosen_first for step in slowest[own]][rows[0]]
+            link.choose("model", step.model)
+            link.choose("step", step.iteration)
+
+    widgets.table(
+        listed.reset_index(drop=True),
+        "Slowest steps",
+        key="slowest",
+        on_select=open_listed,
+        selection_mode="single-row",
+    )
+    if gaps:
+        widgets.section("Long gaps between steps", "A ranking by duration cannot see these.")
+        tables = [slow_steps_table(device, own, found) for own, found in gaps.items()]
+        widgets.table(pd.concat(tables, ignore_index=True), "Long gaps")
+
+    widgets.section("Job table", "msprof's table of the whole run, with the models that it drops.")
+    widgets.table(job_table(device, count), "Job table")
+    widgets.download(steps.table, "All steps")

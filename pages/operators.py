@@ -1,0 +1,30 @@
+"""Which operator starves it?"""
+
+from profiling.analysis.operators import bottleneck_operator
+from profiling.charts.key_figures import operators_sentence
+from profiling.charts.operators import pipeline_chart, queue_history_chart
+from profiling.charts.tables import operators_table
+from profiling.dashboard import widgets
+from profiling.dashboard.view import current_view
+
+view = current_view()
+device, operators = view.device, view.device.operators
+
+if operators is None or operators.empty:
+    widgets.missing(
+        "The pipeline's operators were not recorded",
+        "A PyTorch DataLoader has no operator graph: see Get-next for its waits."
+        if device.facts.framework == "PyTorch"
+        else "MindSpore writes them to `pipeline_profiling_N.json` when you profile with "
+        "`mindspore.Profiler(data_process=True)`.",
+    )
+else:
+    starved = view.diagnosis.starves(device)
+    bottleneck = bottleneck_operator(operators) if starved else None
+    widgets.answer(operators_sentence(device, starved, bottleneck))
+    widgets.section("Pipeline", "Data flows along the arrows. Each queue is an operator's output.")
+    widgets.chart(pipeline_chart(operators, bottleneck), "The pipeline's operators")
+    if (history := queue_history_chart(operators)) is not None:
+        widgets.section("Output queues over time", "Each from empty to full, as sampled.")
+        widgets.chart(history, "Each operator's output queue over time")
+    widgets.table(operators_table(operators, bottleneck), "Operators")

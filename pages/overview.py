@@ -1,0 +1,50 @@
+"""Is this run waiting, and why?"""
+
+import streamlit as st
+
+from profiling.charts.budget import budget_chart, devices_chart
+from profiling.charts.key_figures import TERMS, overview_figures
+from profiling.charts.series import steps_chart
+from profiling.charts.tables import devices_table
+from profiling.dashboard import link, widgets
+from profiling.dashboard.reports import report_buttons
+from profiling.dashboard.verdict import finding_cards, flow, verdict_banner
+from profiling.dashboard.view import current_view
+from profiling.dashboard.what_if import what_if
+from profiling.diagnosis.names import device_noun
+from profiling.report import run_document
+
+view = current_view()
+run, device, diagnosis = view.run, view.device, view.diagnosis
+figures = view.figures_of(None)
+
+verdict_banner(diagnosis)
+if view.step_range is not None:
+    st.caption("The verdict is the whole run's. The figures below follow the selected steps.")
+widgets.figure_row(overview_figures(device, figures))
+flow(view)
+
+if figures.timing.wall_ms:
+    widgets.section("Time budget", TERMS["time budget"])
+    widgets.chart(budget_chart(figures.timing), "Wall time by cause")
+
+if diagnosis.findings:
+    widgets.section("Findings", "Each costs 5% of wall time or more. No time is counted twice.")
+    finding_cards(diagnosis.findings)
+    if view.steps and len(view.steps) > 1:
+        widgets.step_chart(steps_chart(view.steps, view.findings), "Time per step by cause")
+
+if device.fetches is not None and any(f.cause == "input" for f in diagnosis.losses):
+    widgets.section("What if", "The measured times, replayed through the loader's queue.")
+    what_if(run, device)
+
+if len(run.devices) > 1 and any(timing.wall_ms for timing in diagnosis.timings.values()):
+    widgets.section("All devices", "Over the whole run. Click a bar to select that device.")
+    widgets.step_chart(
+        devices_chart(diagnosis.timings, device_noun(run.devices)),
+        "Each device's wall time by cause",
+        on_click=lambda point: link.choose("device", point["x"]),
+    )
+    widgets.table(devices_table(run, diagnosis.timings), "Devices")
+
+report_buttons("run", lambda show_hosts: run_document(run, diagnosis, show_hosts))

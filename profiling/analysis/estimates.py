@@ -1,0 +1,92 @@
+"""Estimates with 95% intervals, for series in which neighbouring steps are correlated."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.fft import dct
+from scipy.special import stdtrit
+
+from ..model import Floats
+
+_FEWEST_STEPS = 5
+_FEWEST_IN_TAIL = 2
+_MOST_CORRELATION = 0.97
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float | None = None  # None with too few steps
+    high: float | None = None
+
+    @property
+    def excludes_zero(self) -> bool:
+        return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
+
+
+def mean(values: Floats) -> Estimate:
+    return _around(float(values.mean()), _margin(values))
+
+
+def ratio(parts: Floats, wholes: Floats) -> Estimate:
+    share = float(parts.sum() / wholes.sum())
+    return _around(share, _margin((parts - share * wholes) / wholes.mean()))
+
+
+def quantile(values: Floats, level: float) -> Estimate:
+    """Woodruff's interval: that of the share of steps below it, read off the distribution."""
+    value = float(np.quantile(values, level))
+    margin = _margin((values <= value).astype(np.float64))
+    if margin is None or len(values) * (1 - level) < _FEWEST_IN_TAIL:
+        return Estimate(value)
+    margin = max(margin, 1.96 * math.sqrt(level * (1 - level) / len(values)))
+    low, high = np.quantile(values, np.clip([level - margin, level + margin], 0, 1)).tolist()
+    return Estimate(value, low, high)
+
+
+def difference(before: Estimate, after: Estimate) -> Estimate:
+    """after − before, of independent runs. Each side's margins add in quadrature."""
+    change = after.value - before.value
+    if before.low is None or before.high is None or after.low is None or after.high is None:
+        return Estimate(change)
+    return Estimate(
+        change,
+        change - math.hypot(after.value - after.low, before.high - before.value),
+        change + math.hypot(after.high - after.value, before.value - before.low),
+    )
+
+
+def relative_change(before: Estimate, after: Estimate, scale: float = 1.0) -> Estimate:
+    """scale × after ÷ before − 1, for positive means."""
+    factor = scale * after.value / before.value
+    if before.high is None or after.high is None:
+        return Estimate(factor - 1)
+    margin = math.hypot(before.high / before.value - 1, after.high / after.value - 1)
+    return Estimate(factor - 1, factor * math.exp(-margin) - 1, factor * math.exp(margin) - 1)
+
+
+def _around(value: float, margin: float | None) -> Estimate:
+    return Estimate(value) if margin is None else Estimate(value, value - margin, value + margin)
+
+
+def _margin(values: Floats) -> float | None:
+    """Half the interval of the mean.
+
+    The mean's variance is that of the series' slowest swings, here its first cosine terms. In a
+    short series those understate a strong correlation, so an AR(1) model sets a floor.
+    """
+    count = len(values)
+    if count < _FEWEST_STEPS:
+        return None
+    centred = values - values.mean()
+    variance = float(centred @ centred) / (count - 1)
+    if variance == 0:
+        return 0.0
+    terms = min(max(int(0.4 * count ** (2 / 3)), 6), count - 1, 100)
+    slow_variance = float((dct(centred, norm="ortho")[1 : terms + 1] ** 2).mean())
+    correlation = float(centred[1:] @ centred[:-1]) / (variance * (count - 1))
+    if correlation > 0:
+        correlation = min(correlation + (1 + 3 * correlation) / count, _MOST_CORRELATION)
+        slow_variance = max(slow_variance, variance * (1 + correlation) / (1 - correlation))
+    return float(stdtrit(terms, 0.975)) * math.sqrt(slow_variance / count)

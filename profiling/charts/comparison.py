@@ -1,0 +1,45 @@
+"""Charts of two runs."""
+
+import plotly.graph_objects as go
+
+from ..diagnosis.comparison import Comparison
+from ..diagnosis.names import capitalized
+from ..model import Floats
+from .series import add_histograms
+from .style import COLORS, new_figure
+
+
+def overlaid_distributions(comparison: Comparison) -> dict[str, go.Figure]:
+    """By title: step times, and waits where both runs have them."""
+    before, after = comparison.before, comparison.after
+    figures = {"Step time": _overlaid("Step time", before.step_ms, after.step_ms)}
+    if before.wait_ms is not None and after.wait_ms is not None:
+        figures["Wait"] = _overlaid("Wait", before.wait_ms, after.wait_ms)
+    return figures
+
+
+def sources_chart(comparison: Comparison) -> go.Figure:
+    """The change in step time by cause, with each part's interval."""
+    sources = comparison.sources_ms
+    figure = new_figure("Change per step, B − A (ms)", height=90 + 42 * len(sources))
+    figure.add_bar(
+        y=[capitalized(comparison.source_name(source)) for source in sources],
+        x=[change.value for change in sources.values()],
+        orientation="h",
+        marker_color=[COLORS[source] for source in sources],
+        error_x={
+            "array": [0 if c.high is None else c.high - c.value for c in sources.values()],
+            "color": COLORS["guide"],
+            "visible": not comparison.abstains,
+        },
+        hovertemplate="%{x:+.3~r} ms<extra></extra>",
+    )
+    figure.update_xaxes(zeroline=True, zerolinecolor=COLORS["guide"])
+    return figure.update_layout(margin={"t": 10}, bargap=0.4)
+
+
+def _overlaid(title: str, before_ms: Floats, after_ms: Floats) -> go.Figure:
+    figure = new_figure(f"{title} (ms)", "Share of steps", height=280)
+    series = [("A", before_ms, COLORS["before"]), ("B", after_ms, COLORS["after"])]
+    add_histograms(figure, series, as_share=True)
+    return figure

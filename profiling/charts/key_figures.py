@@ -1,0 +1,176 @@
+"""Headline figures with their tooltips, and the sentences that open each page."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..analysis.figures import DeviceFigures, Latency, QueueCounts
+from ..analysis.slowest import SlowStep
+from ..analysis.steps import Steps
+from ..diagnosis.findings import Finding
+from ..diagnosis.names import capitalized, cause_name, operator_name
+from ..model import Device
+from ..wording import UNKNOWN, counted, duration, number, percent, whole_percent
+
+TERMS = {
+    "wait share": "The sum of all get-next waits ÷ wall time.",
+    "exposed wait": "The part of the wait in which the accelerator was idle: what the wait costs.",
+    "step time": "The mean duration of one training step, its wait included.",
+    "wait": "How long the training loop took to get its next batch.",
+    "p50": "Half of the waits are shorter than this.",
+    "p95": "95% of the waits are shorter than this.",
+    "p99": "99% of the waits are shorter than this.",
+    "device queue": "Finished batches on the host side, waiting to be sent or taken.",
+    "get-next queue": "Batches already on the accelerator. It exists in sink mode only.",
+    "empty": "Batches for which the device queue (host side) held nothing.",
+    "partial": "Batches for which the device queue was neither empty nor full.",
+    "full": "Batches for which the device queue (host side) was at its capacity.",
+    "time budget": "Wall time by what it was spent on. Overlaps count once, and it sums to 100%.",
+}
+
+
+class Figure(NamedTuple):
+    label: str
+    value: str
+    help: str
+
+
+def overview_figures(device: Device, figures: DeviceFigures) -> list[Figure]:
+    timing, wait, queue = figures.timing, figures.get_next, figures.device_queue
+    no_wait = device.facts.wait_unknown_because or "the profile has no get-next times"
+    no_queue = "the profile records no device queue"
+    found = [
+        _figure("Wait share", percent(timing.wait_share), "wait share", no_wait),
+        _figure("Step time", duration(timing.mean_step_ms), "step time", "no steps were recorded"),
+        _figure("p99 wait", duration(wait.p99_ms if wait else None), "p99", no_wait),
+        _figure("Empty batches", _count(queue.empty if queue else None), "empty", no_queue),
+        _figure("Full batches", _count(queue.full if queue else None), "full", no_queue),
+    ]
+    if timing.exposed_wait_share is not None:
+        found.insert(1, _figure("Exposed wait", percent(timing.exposed_wait_share), "exposed wait"))
+    return found
+
+
+def wait_figures(wait: Latency) -> list[Figure]:
+    return [
+        Figure("Fetches", _count(wait.count), "How often the training loop took a batch."),
+        _figure("Mean wait", duration(wait.mean_ms), "wait"),
+        _figure("p50", duration(wait.p50_ms), "p50"),
+        _figure("p95", duration(wait.p95_ms), "p95"),
+        _figure("p99", duration(wait.p99_ms), "p99"),
+        Figure("Longest", duration(wait.max_ms), "The longest single wait."),
+    ]
+
+
+def queue_figures(queue: QueueCounts) -> list[Figure]:
+    reason = "the capacity was not recorded"
+    return [
+        Figure("Batches", _count(queue.batches), "Batches for which the level was recorded."),
+        _figure("Empty batches", _count(queue.empty), "empty"),
+        _figure("Partial batches", _count(queue.partial), "partial", reason),
+        _figure("Full batches", _count(queue.full), "full", reason),
+        Figure("Mean level", number(queue.mean_level), "Batches in the queue, on average."),
+        _figure("Capacity", _count(queue.capacity), "device queue", reason),
+    ]
+
+
+def wait_sentence(figures: DeviceFigures) -> str:
+    wait, timing = figures.get_next, figures.timing
+    assert wait is not None
+    text = f"A fetch waits {duration(wait.mean_ms)} on average"
+    if timing.wait_share is not None:
+        text += f", which is {whole_percent(timing.wait_share)} of the time"
+    if timing.exposed_wait_share is not None:
+        text += f" ({whole_percent(timing.exposed_wait_share)} with the accelerator idle)"
+    if wait.mean_ms > 3 * wait.p50_ms and wait.max_ms >= 5:
+        return (
+            f"{text}. The usual one takes only {duration(wait.p50_ms)}: long waits of up to "
+            f"{duration(wait.max_ms)} make the difference."
+        )
+    return f"{text}."
+
+
+def queue_sentence(queue: QueueCounts, findings: Sequence[Finding], wait_known: bool) -> str:
+    """The counts alone prove nothing, so the answer comes from the findings."""
+    counts = f"empty for {queue.empty:,} of {counted(queue.batches, 'batch', 'batches')}"
+    if queue.full is not None:
+        counts += f" and full for {queue.full:,}"
+    causes = {finding.cause for finding in findings if finding.pattern != "warm_up"}
+    if "input" in causes:
+        return f"The pipeline falls behind: the device queue is {counts}."
+    if "transfer" in causes:
+        return f"The pipeline keeps up, but the transfer does not: the device queue is {counts}."
+    if not wait_known:
+        return f"The device queue is {counts}. What that costs is unknown without get-next times."
+    return f"The pipeline keeps up: the device queue is {counts}, with no starvation to speak of."
+
+
+def slowest_sentence(steps: Steps, slowest: Sequence[SlowStep], gaps: Sequence[SlowStep]) -> str:
+    top = slowest[0]
+    text = (
+        f"No step stands out: the slowest takes {duration(top.duration_ms)} and the median "
+        f"{duration(steps.median_duration_ms)}."
+    )
+    if len(steps) == 1:
+        text = f"Step {top.iteration} is the only one, and takes {duration(top.duration_ms)}."
+    elif top.stands_out:
+        text = (
+            f"Step {top.iteration} is the slowest: {duration(top.duration_ms)}, which is "
+            f"{duration(top.excess_ms)} over the median. "
+            f"Cause: {step_cause(top, steps.sees_accelerator)}."
+        )
+    if gaps:
+        gap = max(gaps, key=lambda step: step.excess_ms)
+        model = "" if gap.model is None else f" of model {gap.model}"
+        text += f" The longest gap is {duration(gap.gap_ms)}, before step {gap.iteration}{model}."
+    return text
+
+
+def operators_sentence(device: Device, starved: bool, bottleneck: int | None) -> str:
+    if bottleneck is not None:
+        return (
+            f"{operator_name(device, bottleneck)} starves training: data backs up before it, "
+            "and the queues run dry after it."
+        )
+    if starved:
+        return "Training waits for data, but the queues single out no operator."
+    if device.fetches is None:
+        return "No operator is blamed: without get-next times, no wait is established."
+    return "No operator is blamed: this device does not wait for data."
+
+
+def step_cause(step: SlowStep, sees_accelerator: bool) -> str:
+    if step.cause is None:
+        return "not recorded"
+    cause = cause_name(step.cause, sees_accelerator)
+    return cause if step.held_up_by is None else f"{cause}, on device {step.held_up_by}"
+
+
+def finding_title(finding: Finding) -> str:
+    return f"{capitalized(finding.headline)}."
+
+
+def finding_cost(finding: Finding) -> str:
+    text = f"{percent(finding.cost_share)} of wall time"
+    if finding.running_share - finding.cost_share > 0.005:
+        text += f" ({percent(finding.running_share)} after warm-up)"
+    if finding.device_hours_per_day is not None:
+        text += f", or a projected {number(finding.device_hours_per_day)} device-hours a day"
+    return text
+
+
+def finding_lines(finding: Finding) -> list[tuple[str, str]]:
+    return [
+        ("Cost", f"{finding_cost(finding)}."),
+        ("Evidence", finding.evidence),
+        ("Cure", finding.cure),
+        ("Will not help", finding.will_not_help),
+    ]
+
+
+def _count(count: int | None) -> str:
+    return UNKNOWN if count is None else f"{count:,}"
+
+
+def _figure(label: str, value: str, term: str, reason: str = "") -> Figure:
+    because = f" Unknown here: {reason}." if value == UNKNOWN else ""
+    return Figure(label, value, TERMS[term] + because)

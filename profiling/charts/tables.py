@@ -1,0 +1,162 @@
+"""Tables as pages, reports and commands show them. Units are in the column names."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+
+from ..analysis.figures import Timing, device_figures
+from ..analysis.ranking import top_rows
+from ..analysis.slowest import SlowStep
+from ..analysis.steps import CAUSES, Steps, steps_by_model
+from ..diagnosis.comparison import Comparison, Measure
+from ..model import Device, Run, column
+from ..wording import UNKNOWN, duration, percent
+from .key_figures import overview_figures, step_cause
+
+_MOST_LISTED_TIES = 20
+
+
+def model_name(device: Device, steps: Steps) -> str:
+    if steps.overlay:
+        return "framework steps"
+    if steps.model is None:
+        return "unnamed"
+    return f"{steps.model}" + " (msprof drops it)" * (steps.model in device.facts.dropped_models)
+
+
+def job_table(device: Device, count: int) -> pd.DataFrame:
+    rows = []
+    for steps in steps_by_model(device):
+        top = steps.numbers[top_rows(steps.duration_ms, count)]
+        listed = ", ".join(map(str, top[: max(count, _MOST_LISTED_TIES)]))
+        tied = len(top) - max(count, _MOST_LISTED_TIES)
+        rows.append(
+            {
+                "Model": model_name(device, steps),
+                "Iterations": len(steps),
+                "Last iteration": int(steps.numbers.max()),
+                "Median (ms)": steps.median_duration_ms,
+                "Top iterations": listed + f" and {tied:,} more, tied" * (tied > 0),
+                "Device": device.facts.device_number,
+                "Rank": device.facts.rank,
+                "Job": device.facts.job_info,
+                "Collected": (device.facts.collected_at or "")[:19].replace("T", " ") or None,
+            }
+        )
+    return _without_unknown_columns(pd.DataFrame(rows))
+
+
+def slow_steps_table(device: Device, steps: Steps, slow_steps: Sequence[SlowStep]) -> pd.DataFrame:
+    table = pd.DataFrame(
+        {
+            "Model": None if steps.model is None else model_name(device, steps),
+            "Step": [step.iteration for step in slow_steps],
+            "Duration (ms)": [step.duration_ms for step in slow_steps],
+            "Over median (ms)": [step.excess_ms for step in slow_steps],
+            "Gap before (ms)": [step.gap_ms for step in slow_steps],
+            "Cause": [
+                step_cause(step, steps.sees_accelerator)
+                + " (does not stand out)" * (not step.stands_out)
+                for step in slow_steps
+            ],
+        }
+    )
+    return _without_unknown_columns(table)
+
+
+def longest_waits_table(fetches: pd.DataFrame, count: int = 10) -> pd.DataFrame:
+    wait_ms = column(fetches, "wait_ms")
+    assert wait_ms is not None
+    names = {
+        "iteration": "Step",
+        "wait_ms": "Wait (ms)",
+        "start_ms": "Start (ms)",
+        "queue_level": "Get-next queue level",
+    }
+    longest = fetches.iloc[top_rows(wait_ms, count)[:count]]
+    return _without_unknown_columns(longest.filter(items=list(names)).rename(columns=names))
+
+
+def devices_table(run: Run, timings: Mapping[int, Timing], show_hosts: bool = True) -> pd.DataFrame:
+    def percent_of(share: float | None) -> float | None:
+        return None if share is None else 100 * share
+
+    rows = [
+        {
+            "Device": device.id,
+            "Host": device.facts.host if show_hosts else None,
+            "Stage": device.facts.stage,
+            "Steps": timings[device.id].iterations,
+            "Step (ms)": timings[device.id].mean_step_ms,
+            "Wait (%)": percent_of(timings[device.id].wait_share),
+            **{
+                f"{cause.capitalize()} (%)": percent_of(timings[device.id].budget[cause])
+                for cause in CAUSES
+            },
+        }
+        for device in run.devices
+    ]
+    table = _without_unknown_columns(pd.DataFrame(rows))
+    if not any(timing.sees_accelerator for timing in timings.values()):
+        return table.rename(columns={"Compute (%)": "Outside input (%)"})
+    return table
+
+
+def summary_table(devices: Sequence[Device]) -> pd.DataFrame:
+    """The Overview's figures, a row per device."""
+    rows = [
+        {"Device": str(device.id)}
+        | {
+            figure.label: figure.value
+            for figure in overview_figures(device, device_figures(device))
+        }
+        for device in devices
+    ]
+    return pd.DataFrame(rows).fillna(UNKNOWN)
+
+
+def operators_table(operators: pd.DataFrame, bottleneck: int | None) -> pd.DataFrame:
+    use = column(operators, "queue_use")
+    table = pd.DataFrame(
+        {
+            "Id": operators["id"],
+            "Operator": operators["name"],
+            "Inputs": [", ".join(map(str, ids)) or "source" for ids in operators["inputs"]],
+            "Workers": operators.get("workers"),
+            "Queue capacity": operators.get("queue_capacity"),
+            "Queue use (%)": None if use is None else 100 * use,
+            "CPU (cores)": operators.get("cpu_cores"),
+        }
+    )
+    if bottleneck is not None:
+        table["Bottleneck"] = ["yes" if id_ == bottleneck else "" for id_ in operators["id"]]
+    return _without_unknown_columns(table.sort_values("Id"))
+
+
+def comparison_table(comparison: Comparison) -> pd.DataFrame:
+    return pd.DataFrame(_measure_row(measure) for measure in comparison.measures)
+
+
+def _measure_row(measure: Measure) -> dict[str, str]:
+    show = percent if measure.is_share else duration
+
+    def signed(value: float) -> str:
+        text = f"{100 * abs(value):.1f} points" if measure.is_share else duration(abs(value))
+        return ("−" if value < 0 else "+") + text
+
+    change = measure.change
+    interval = UNKNOWN if change is None else "too few steps"
+    if change is not None and change.low is not None and change.high is not None:
+        interval = f"{signed(change.low)} to {signed(change.high)}"
+        interval += "" if change.excludes_zero else " (no clear change)"
+    return {
+        "Measure": measure.label,
+        "A": show(measure.before),
+        "B": show(measure.after),
+        "B − A": UNKNOWN if change is None else signed(change.value),
+        "95% interval": interval,
+    }
+
+
+def _without_unknown_columns(table: pd.DataFrame) -> pd.DataFrame:
+    return table.dropna(axis="columns", how="all")

@@ -1,0 +1,94 @@
+"""`stallscope check`: a gate for CI."""
+
+import math
+from typing import Annotated
+
+import typer
+
+from ..catalog import open_run
+from ..diagnosis.comparison import Comparison, compare
+from ..diagnosis.diagnose import Diagnosis, diagnose
+from ..diagnosis.names import device_names
+from ..diagnosis.sides import side_of
+from ..diagnosis.verdict import why_no_wait
+from ..errors import ProfileError
+from ..model import Run
+from ..wording import percent
+from .common import FetchLabel, RunPath, new_command, print_notices
+from .compare import whole_or_device
+from .output import print_text
+
+app = new_command()
+
+
+@app.command()
+def check(
+    path: RunPath,
+    max_wait: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", min=0, max=100, help="The highest wait share of a device."),
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="B", help="The run to keep up with.")
+    ] = None,
+    max_slowdown: Annotated[
+        float | None,
+        typer.Option(metavar="PERCENT", min=0, help="How much slower than the baseline it may be."),
+    ] = None,
+    fetch_label: FetchLabel = None,
+) -> None:
+    """Fail a CI job on a high wait share or a slowdown."""
+    if (baseline is None) != (max_slowdown is None):
+        raise ProfileError("--baseline and --max-slowdown go together.")
+    if max_wait is None and baseline is None:
+        raise ProfileError("Say what to check: --max-wait, or --baseline with --max-slowdown.")
+    if any(limit is not None and math.isnan(limit) for limit in (max_wait, max_slowdown)):
+        raise ProfileError("A limit must be a number.")
+    run = open_run(path, fetch_label=fetch_label)
+    print_notices(run.notices)
+    diagnosis = diagnose(run)
+    results = []
+    if max_wait is not None:
+        results.append(_wait(run, diagnosis, max_wait))
+    if baseline is not None and max_slowdown is not None:
+        before = whole_or_device(open_run(baseline, fetch_label=fetch_label))
+        results.append(_slowdown(compare(before, side_of(run, diagnosis)), max_slowdown))
+    for passed, reason in results:
+        print_text(f"{'PASS' if passed else 'FAIL'}: {reason}")
+    if not all(passed for passed, _ in results):
+        print_text(diagnosis.sentence)
+        print_text(f"Next: {diagnosis.next_action}")
+        raise typer.Exit(1)
+
+
+def _wait(run: Run, diagnosis: Diagnosis, limit_percent: float) -> tuple[bool, str]:
+    shares = {
+        device: share
+        for device in run.devices
+        if (share := diagnosis.timings[device.id].wait_share) is not None
+    }
+    if not shares:
+        return False, f"the wait is unknown, as {why_no_wait(run)}."
+    worst = max(shares, key=lambda device: shares[device])
+    passed = 100 * shares[worst] <= limit_percent
+    # In a pipeline, the middle stages load nothing.
+    unknown = [device for device in run.devices if device not in shares and not device.facts.stage]
+    if passed and unknown:
+        return False, f"the wait of {device_names(unknown)} is unknown."
+    where = f" on {device_names([worst])}" if len(run.devices) > 1 else ""
+    return passed, (
+        f"the wait share is {percent(shares[worst])}{where}, "
+        f"{'within' if passed else 'over'} the limit of {limit_percent:g}%."
+    )
+
+
+def _slowdown(comparison: Comparison, limit_percent: float) -> tuple[bool, str]:
+    against = f"A is the baseline. {comparison.sentence}"
+    if comparison.abstains:
+        return False, f"a slowdown cannot be ruled out. {against}"
+    failed = (
+        comparison.verdict == "slower" and 100 * comparison.deciding_change.value > limit_percent
+    )
+    return not failed, (
+        f"{'' if failed else 'not '}clearly slower by more than {limit_percent:g}%. {against}"
+    )

@@ -1,0 +1,58 @@
+"""`stallscope compare`: whether B is faster or slower than A."""
+
+from typing import Annotated
+
+import typer
+
+from ..catalog import open_run
+from ..charts.key_figures import finding_title
+from ..charts.tables import comparison_table
+from ..diagnosis import comparison
+from ..diagnosis.diagnose import diagnose
+from ..diagnosis.sides import Side, side_of
+from ..model import Run
+from ..wording import duration
+from .common import AsJson, FetchLabel, new_command, print_json, print_notices
+from .output import chosen_device, print_table, print_text
+
+app = new_command()
+
+
+@app.command()
+def compare(
+    a: Annotated[str, typer.Argument(help="The run before the change.")],
+    b: Annotated[str, typer.Argument(help="The run after it.")],
+    device_a: Annotated[int | None, typer.Option(help="Compare this device of A.")] = None,
+    device_b: Annotated[int | None, typer.Option(help="Compare this device of B.")] = None,
+    as_json: AsJson = False,
+    fetch_label: FetchLabel = None,
+) -> None:
+    """Tell whether run B is faster or slower than run A."""
+    result = comparison.compare(
+        whole_or_device(open_run(a, fetch_label=fetch_label), device_a),
+        whole_or_device(open_run(b, fetch_label=fetch_label), device_b),
+    )
+    if as_json:
+        print_json(result.as_json())
+        return
+    print_text(result.sentence, bold=True)
+    print()
+    print_table(comparison_table(result))
+    print()
+    parts = [
+        f"{result.source_name(source)} {'−' if change.value < 0 else '+'}"
+        + duration(abs(change.value))
+        for source, change in result.sources_ms.items()
+    ]
+    print_text(f"Change per step: {', '.join(parts)}.")
+    for name, findings in result.finding_groups().items():
+        for finding in findings:
+            print_text(f"{name.capitalize()}: {finding_title(finding)}")
+    print_text(comparison.CAVEAT)
+
+
+def whole_or_device(run: Run, device_id: int | None = None) -> Side:
+    print_notices(f"{run.name}: {notice}" for notice in run.notices)
+    if device_id is not None:
+        chosen_device(run, device_id)
+    return side_of(run, diagnose(run), device_id)

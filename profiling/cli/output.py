@@ -1,0 +1,36 @@
+"""Text and tables for the terminal. Names from profiles stay text here too."""
+
+import re
+
+import pandas as pd
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ..charts.export import as_cells
+from ..errors import ProfileError
+from ..model import Device, Run
+from ..wording import id_ranges
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_UNWRAPPED_COLUMNS = 200
+
+
+def chosen_device(run: Run, device_id: int) -> Device:
+    try:
+        return run.device(device_id)
+    except KeyError:
+        known = id_ranges(device.id for device in run.devices)
+        raise ProfileError(f"{run.name} has no device {device_id}. Its devices: {known}.") from None
+
+
+def print_text(text: str, bold: bool = False) -> None:
+    shown = Text(_CONTROL_CHARACTERS.sub("?", text), style="bold" if bold else "")
+    Console(soft_wrap=True).print(shown)
+
+
+def print_table(rows: pd.DataFrame) -> None:
+    table = Table(*map(str, rows.columns), box=None, pad_edge=False)
+    for cells in as_cells(rows):
+        table.add_row(*map(Text, cells))
+    Console(width=_UNWRAPPED_COLUMNS).print(table)

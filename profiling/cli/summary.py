@@ -1,0 +1,72 @@
+"""`stallscope summary`: a run's verdict, figures, findings and next action."""
+
+from typing import Annotated
+
+import typer
+
+from ..analysis.slowest import long_gaps, slowest_steps
+from ..analysis.steps import timed_steps
+from ..catalog import open_run
+from ..charts.cluster_sentence import cluster_sentence
+from ..charts.key_figures import finding_lines, finding_title, slowest_sentence
+from ..charts.tables import summary_table
+from ..diagnosis.diagnose import Diagnosis, diagnose
+from ..diagnosis.names import capitalized, device_names
+from ..diagnosis.summary import summary_of
+from ..model import Device, Run
+from .common import AsJson, FetchLabel, RunPath, new_command, print_json, print_notices
+from .output import chosen_device, print_table, print_text
+
+app = new_command()
+
+_MOST_DEVICES = 16
+
+
+@app.command()
+def summary(
+    path: RunPath,
+    device: Annotated[int | None, typer.Option(help="Give only this device's figures.")] = None,
+    as_json: AsJson = False,
+    fetch_label: FetchLabel = None,
+) -> None:
+    """Print a run's verdict, figures, findings and next action."""
+    run = open_run(path, fetch_label=fetch_label)
+    devices = run.devices if device is None else (chosen_device(run, device),)
+    diagnosis = diagnose(run)
+    print_notices(run.notices)
+    if as_json:
+        print_json(summary_of(run, diagnosis, devices))
+        return
+
+    print_text(diagnosis.sentence, bold=True)
+    print_text(f"Verdict: {diagnosis.label}.")
+    if diagnosis.top is None and diagnosis.detail:
+        print_text(diagnosis.detail)
+    if len(run.devices) > 1:
+        print_text(cluster_sentence(run, diagnosis).removeprefix(diagnosis.sentence).strip())
+    _print_figures(run, diagnosis, devices)
+    for position, finding in enumerate(diagnosis.findings, start=1):
+        print()
+        print_text(f"{position}. {finding_title(finding)}", bold=True)
+        for label, text in finding_lines(finding):
+            print_text(f"   {label}: {text}")
+    print()
+    print_text(f"Next: {diagnosis.next_action}", bold=True)
+
+
+def _print_figures(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) -> None:
+    focus = devices[0] if len(devices) == 1 else run.device(diagnosis.worst_device)
+    print()
+    print_table(
+        summary_table([d for i, d in enumerate(devices) if i < _MOST_DEVICES or d is focus])
+    )
+    if len(devices) > _MOST_DEVICES:
+        print_text(f"Of {len(devices):,} devices. --device N or --json gives the others.")
+    print()
+    for steps in timed_steps(focus):
+        if len(steps) < 2:
+            continue
+        slowest = diagnosis.with_culprits(focus, slowest_steps(steps))
+        model = "" if steps.model is None else f", model {steps.model}"
+        sentence = slowest_sentence(steps, slowest, long_gaps(steps))
+        print_text(f"{capitalized(device_names([focus]))}{model}: {sentence}")

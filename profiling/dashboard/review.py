@@ -1,0 +1,54 @@
+"""Loading and filtering the Review's rows."""
+
+import time
+from datetime import date
+
+import streamlit as st
+
+from ..catalog import Catalog
+from ..catalog.review import ReviewRow, ranked, review_row
+from ..charts.review import review_table
+from ..wording import UNKNOWN
+
+_REDRAW_S = 0.5
+
+
+def rows_as_they_load(catalog: Catalog) -> list[ReviewRow]:
+    """Ranked. Small runs go first, and the rows so far are shown while large ones are read."""
+    sources = sorted(catalog.sources(), key=lambda source: sum(p.size for p in source.parts))
+    place, rows, drawn_at = st.empty(), [], time.monotonic()
+    for source in sources:
+        rows.append(review_row(catalog, source))
+        if time.monotonic() - drawn_at > _REDRAW_S:
+            with place.container():
+                st.progress(len(rows) / len(sources), f"Read {len(rows)} of {len(sources)} runs")
+                st.dataframe(
+                    review_table(ranked(rows)).round(1), hide_index=True, placeholder=UNKNOWN
+                )
+            drawn_at = time.monotonic()
+    place.empty()
+    return ranked(rows)
+
+
+def filtered(rows: list[ReviewRow]) -> list[ReviewRow]:
+    search, *pickers, dates = st.columns([3, 2, 2, 2, 3])
+    words = search.text_input("Search", placeholder="Run, owner, commit, finding").lower().split()
+    kept = [row for row in rows if all(word in _text_of(row) for word in words)]
+    for column, name in zip(pickers, ("verdict", "framework", "job"), strict=True):
+        options = sorted({getattr(row, name) for row in rows})
+        if wanted := column.multiselect(name.capitalize(), options, placeholder="All"):
+            kept = [row for row in kept if getattr(row, name) in wanted]
+    days = [_day(row) for row in rows]
+    span = dates.date_input("Dates", (), min(days), max(*days, date.today()), format="YYYY-MM-DD")
+    if span:
+        kept = [row for row in kept if span[0] <= _day(row) <= (*span, date.max)[1]]
+    return kept
+
+
+def _day(row: ReviewRow) -> date:
+    return date.fromisoformat(row.date[:10])
+
+
+def _text_of(row: ReviewRow) -> str:
+    fields = (row.run, row.job, row.owner, row.commit, row.framework, row.verdict, row.finding)
+    return " ".join(filter(None, fields)).lower()

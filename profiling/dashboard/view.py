@@ -1,0 +1,81 @@
+"""What a page draws: the chosen run, device, model and range, with the run's diagnosis."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import streamlit as st
+
+from ..analysis.figures import DeviceFigures, device_figures
+from ..analysis.steps import StepRange, Steps
+from ..catalog import Catalog, RunSource
+from ..catalog.review import diagnosis_of
+from ..diagnosis.diagnose import Diagnosis
+from ..diagnosis.findings import Finding
+from ..model import Device, Run
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    catalog: Catalog
+    source: RunSource
+    run: Run
+    diagnosis: Diagnosis
+    device: Device
+    model_steps: Steps | None  # all of the chosen model's
+    step_range: StepRange | None
+
+    @cached_property
+    def steps(self) -> Steps | None:
+        """The chosen model's steps in the chosen range."""
+        return self.model_steps and self.model_steps.between(self.step_range)
+
+    @property
+    def model(self) -> int | None:
+        return None if self.model_steps is None else self.model_steps.model
+
+    @cached_property
+    def figures(self) -> DeviceFigures:
+        """Of the chosen model and range."""
+        return self.figures_of(self.model)
+
+    def figures_of(self, model: int | None) -> DeviceFigures:
+        if self.step_range is not None:
+            return device_figures(self.device, self.model, self.step_range)
+        key = f"figures {self.device.id} {model}"
+        return self.catalog.remember(self.source, key, lambda: device_figures(self.device, model))
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Those in which this device is at fault, in the chosen model."""
+        return [
+            finding
+            for finding in self.diagnosis.findings
+            if finding.concerns(self.device.id) and finding.model == self.model
+        ]
+
+
+def current_view() -> View:
+    view: View = st.session_state["view"]
+    return view
+
+
+def current_catalog() -> Catalog:
+    catalog: Catalog = st.session_state["catalog"]
+    return catalog
+
+
+def load_with_progress(
+    catalog: Catalog, source: RunSource, follow: bool = False
+) -> tuple[Run, Diagnosis]:
+    """Raises ProfileError."""
+    place = st.empty()
+
+    def show(share: float) -> None:
+        place.progress(min(share, 1.0), text=f"Reading the profile: {share:.0%}")
+
+    try:
+        run = catalog.load(source, on_progress=show, follow=follow)
+        with place, st.spinner("Diagnosing"):
+            return run, diagnosis_of(catalog, source, run)
+    finally:
+        place.empty()

@@ -1,0 +1,179 @@
+"""What the reports on a run, a comparison and a review hold."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..analysis.cluster import align
+from ..analysis.figures import DeviceFigures, batches_of, device_figures, fetches_of
+from ..analysis.operators import bottleneck_operator
+from ..analysis.slowest import long_gaps, slowest_steps
+from ..analysis.steps import main_steps
+from ..catalog.review import ReviewRow
+from ..charts import key_figures, review, series, tables
+from ..charts.budget import budget_chart, devices_chart
+from ..charts.cluster import heat_map
+from ..charts.cluster_sentence import cluster_sentence
+from ..charts.comparison import overlaid_distributions, sources_chart
+from ..charts.operators import pipeline_chart
+from ..diagnosis.comparison import CAVEAT, Comparison
+from ..diagnosis.diagnose import Diagnosis
+from ..diagnosis.names import capitalized, device_names, device_noun
+from ..model import Device, Run
+from ..wording import counted, number
+from .document import Document, Section, Tone
+from .privacy import redactor
+
+_MOST_DEVICE_ROWS = 32
+_MOST_NOTICES = 50
+_MOST_TRENDS = 6
+_FIX_FIRST = 3
+
+
+def run_document(run: Run, diagnosis: Diagnosis, show_hosts: bool = False) -> Document:
+    device = run.device(diagnosis.worst_device)
+    figures = device_figures(device)
+    which = f": {device_names([device])}" if len(run.devices) > 1 else ""
+    sections = [
+        Section(
+            title=f"Where the time goes{which}",
+            figures=key_figures.overview_figures(device, figures),
+            charts=[budget_chart(figures.timing)] if figures.timing.wall_ms else [],
+        ),
+        Section(title="Findings", findings=diagnosis.findings),
+        *_cluster(run, diagnosis, show_hosts),
+        *(replace(s, title=s.title + which) for s in _evidence(device, diagnosis)),
+        Section(title="Notices about the input", points=run.notices[:_MOST_NOTICES]),
+    ]
+    return Document(
+        title=run.name,
+        tone=_tone(diagnosis),
+        sentence=diagnosis.sentence,
+        detail=f"{diagnosis.label}. {diagnosis.detail}",
+        next_action=diagnosis.next_action,
+        sections=sections,
+        redact=redactor((device.facts.host for device in run.devices), show_hosts),
+    )
+
+
+def comparison_document(
+    comparison: Comparison, runs: Sequence[Run], show_hosts: bool = False
+) -> Document:
+    tones: dict[str, Tone] = {"faster": "good", "slower": "bad", "no_clear_change": "neutral"}
+    sections = [
+        Section(
+            title="Side by side",
+            text=f"A is {comparison.before.name}, and B is {comparison.after.name}. "
+            "Warm-up is left out.",
+            table=tables.comparison_table(comparison),
+        ),
+        Section(title="Where the change came from", charts=[sources_chart(comparison)]),
+        Section(title="Distributions", charts=list(overlaid_distributions(comparison).values())),
+        Section(title="Fixed findings", points=[*map(key_figures.finding_title, comparison.fixed)]),
+        Section(title="Remaining findings", findings=comparison.remaining),
+        Section(title="New findings", findings=comparison.new),
+        Section(
+            title="Notices about the input",
+            points=[f"{run.name}: {text}" for run in runs for text in run.notices][:_MOST_NOTICES],
+        ),
+    ]
+    return Document(
+        title=f"{comparison.before.name} → {comparison.after.name}",
+        tone=tones[comparison.verdict],
+        sentence=comparison.sentence,
+        detail=CAVEAT,
+        sections=sections,
+        redact=redactor((device.facts.host for run in runs for device in run.devices), show_hosts),
+    )
+
+
+def review_document(rows: Sequence[ReviewRow], show_hosts: bool = False) -> Document:
+    """`rows` are ranked."""
+    redact = redactor((host for row in rows for host in row.hosts), show_hosts)
+    losing = [row for row in rows if row.device_hours_per_day]
+    totals = review.totals_chart(rows)
+    named = [replace(row, run=redact(row.run)) for row in rows]
+    sections = [
+        Section(
+            title="Fix first",
+            points=[
+                f"{row.run}, {number(row.device_hours_per_day)} device-hours a day. "
+                f"{row.finding} {row.next_action}"
+                for row in losing[:_FIX_FIRST]
+            ],
+        ),
+        Section(title="Totals by cause", charts=[] if totals is None else [totals]),
+        Section(title="All runs", table=review.review_table(rows).drop(columns="Job")),
+        *(
+            Section(title=f"Trend of {job}", charts=[review.trend_chart(named, job)])
+            for job in review.jobs_with_history(rows)[:_MOST_TRENDS]
+        ),
+    ]
+    return Document(
+        title=f"Performance review of {counted(len(rows), 'run')}",
+        tone="warning" if losing else "neutral",
+        sentence=review.review_sentence(rows),
+        detail=review.PROJECTION,
+        sections=sections,
+        redact=redact,
+    )
+
+
+def _tone(diagnosis: Diagnosis) -> Tone:
+    if diagnosis.tentative or diagnosis.verdict == "unknown":
+        return "neutral"
+    return "good" if diagnosis.verdict == "healthy" else "bad" if diagnosis.severe else "warning"
+
+
+def _cluster(run: Run, diagnosis: Diagnosis, show_hosts: bool) -> Iterator[Section]:
+    if (cluster := align(run.devices)) is None:
+        return
+    charts = [devices_chart(diagnosis.timings, device_noun(run.devices))]
+    if diagnosis.top is not None and not diagnosis.tentative:
+        everyone = np.arange(len(cluster.devices))
+        figure = heat_map(cluster, diagnosis.top.cause, everyone, show_hosts)
+        title = f"{capitalized(diagnosis.top.cause)} (ms)"
+        charts.append(figure.update_traces(colorbar_title_text=title, selector=0))
+    few = len(run.devices) <= _MOST_DEVICE_ROWS
+    yield Section(
+        title="All devices",
+        text=cluster_sentence(run, diagnosis, show_hosts),
+        charts=charts,
+        table=tables.devices_table(run, diagnosis.timings, show_hosts) if few else None,
+    )
+
+
+def _evidence(device: Device, diagnosis: Diagnosis) -> Iterator[Section]:
+    steps = main_steps(device)
+    model = None if steps is None else steps.model
+    findings = [f for f in diagnosis.findings if f.concerns(device.id) and f.model == model]
+    figures: DeviceFigures = device_figures(device, model)
+    if steps is not None:
+        slowest = diagnosis.with_culprits(device, slowest_steps(steps, most=20))
+        yield Section(
+            title="Steps",
+            text=key_figures.slowest_sentence(steps, slowest, long_gaps(steps)),
+            charts=[series.steps_chart(steps, findings)],
+            table=tables.slow_steps_table(device, steps, slowest),
+        )
+    fetches, batches = fetches_of(device, model, None), batches_of(device, model, None)
+    if fetches is not None and figures.get_next is not None:
+        yield Section(
+            title="Get-next",
+            text=key_figures.wait_sentence(figures),
+            charts=[series.wait_chart(fetches, figures.get_next, findings)],
+        )
+    if batches is not None and figures.device_queue is not None:
+        yield Section(
+            title="Device queue (host side)",
+            text=key_figures.queue_sentence(figures.device_queue, findings, fetches is not None),
+            charts=[series.level_chart(batches, "level")],
+        )
+    if device.operators is not None and diagnosis.starves(device):
+        bottleneck = bottleneck_operator(device.operators)
+        yield Section(
+            title="Operators",
+            text=key_figures.operators_sentence(device, True, bottleneck),
+            charts=[pipeline_chart(device.operators, bottleneck)],
+        )

@@ -1,0 +1,35 @@
+"""A report before it becomes HTML or Markdown. All its text is plain."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from ..charts.key_figures import Figure
+from ..diagnosis.findings import Finding
+
+Tone = Literal["good", "bad", "warning", "neutral"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    title: str
+    text: str = ""
+    figures: Sequence[Figure] = ()
+    findings: Sequence[Finding] = ()
+    points: Sequence[str] = ()
+    charts: Sequence[go.Figure] = ()
+    table: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Document:
+    title: str
+    tone: Tone
+    sentence: str
+    detail: str
+    next_action: str = ""
+    sections: Sequence[Section]
+    redact: Callable[[str], str]  # applied to all text as it is written
