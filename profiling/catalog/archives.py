@@ -8,7 +8,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from lzma import LZMAError
 from pathlib import Path
@@ -20,6 +20,7 @@ from ..errors import ProfileError
 SUFFIX = re.compile(r"\.(zip|tar\.gz|tgz)$", re.IGNORECASE)
 
 _BLOCK_BYTES = 2**20
+_MAX_TAR_HEADER_BYTES = 2**20
 _MAX_ZIP_LISTING_BYTES = 128 * 2**20
 _ZIP_ENTRY_MARK = b"PK\x01\x02"
 _ZIP_NAME_IS_UTF8 = 0x800
@@ -51,17 +52,26 @@ class _Member(NamedTuple):
 class _Watched:
     """zipfile and tarfile read listings and headers whole, however large they claim to be."""
 
-    def __init__(self, stream: Any, most_bytes: int) -> None:
+    def __init__(self, stream: Any, most_bytes: int, *, entry_mark: bytes = b"") -> None:
         self._stream = stream
         self._most_bytes = most_bytes
-        self.counts_zip_entries = False
+        self._entry_mark = entry_mark
+        self._header_bytes: int | None = None
+
+    @contextmanager
+    def reading_headers(self) -> Iterator[None]:
+        self._header_bytes = 0
+        yield
+        self._header_bytes = None
 
     def read(self, size: int = -1) -> bytes:
-        if size > self._most_bytes:
-            raise _Refusal(f"has a header over the limit of {self._most_bytes >> 20} MiB")
+        if self._header_bytes is not None:
+            self._header_bytes += max(size, 0)
+            if self._header_bytes > self._most_bytes:
+                raise _Refusal(f"has a header over the limit of {self._most_bytes >> 20} MiB")
         content: bytes = self._stream.read(size)
-        if self.counts_zip_entries:
-            _check_limits(content.count(_ZIP_ENTRY_MARK), 0)
+        if self._header_bytes is not None and self._entry_mark:
+            _check_limits(content.count(self._entry_mark), 0)
         return content
 
     def __getattr__(self, name: str) -> Any:
@@ -85,10 +95,10 @@ def extract(name: str, archive: IO[bytes], folder: Path) -> int:
 
 
 def _zip_members(archive: IO[bytes]) -> Iterator[_Member]:
-    watched: Any = _Watched(archive, _MAX_ZIP_LISTING_BYTES)
-    watched.counts_zip_entries = True
-    with zipfile.ZipFile(watched) as opened:
-        watched.counts_zip_entries = False
+    watched: Any = _Watched(archive, _MAX_ZIP_LISTING_BYTES, entry_mark=_ZIP_ENTRY_MARK)
+    with watched.reading_headers():
+        opened = zipfile.ZipFile(watched)
+    with opened:
         # A zip lists its members up front, so it is refused before anything is written.
         _check_limits(0, sum(info.file_size for info in opened.infolist()))
         for info in opened.infolist():
@@ -108,16 +118,23 @@ def _tar_members(archive: IO[bytes]) -> Iterator[_Member]:
     # Some browsers undo the compression of a download and keep its name.
     is_gzip = archive.read(len(_GZIP_MARK)) == _GZIP_MARK
     archive.seek(0)
-    watched: Any = _Watched(gzip.GzipFile(fileobj=archive) if is_gzip else archive, _BLOCK_BYTES)
-    with tarfile.open(fileobj=watched, mode="r:") as opened:
-        while (info := opened.next()) is not None:
-            vars(opened)["members"].clear()  # tarfile would keep every header
-            if info.size < 0:
-                raise tarfile.ReadError("a member has a negative size")
-            if info.isfile():
-                yield _Member(info.name, info.size, partial(opened.extractfile, info))
-            else:
-                yield _Member(info.name, same_as=info.linkname if info.islnk() else None)
+    watched: Any = _Watched(
+        gzip.GzipFile(fileobj=archive) if is_gzip else archive, _MAX_TAR_HEADER_BYTES
+    )
+    with watched.reading_headers():
+        opened = tarfile.TarFile(fileobj=watched)
+    while True:
+        with watched.reading_headers():
+            info = opened.next()
+        if info is None:
+            break
+        vars(opened)["members"].clear()  # tarfile would keep every header
+        if info.size < 0:
+            raise tarfile.ReadError("a member has a negative size")
+        if info.isfile():
+            yield _Member(info.name, info.size, partial(opened.extractfile, info))
+        else:
+            yield _Member(info.name, same_as=info.linkname if info.islnk() else None)
     # tarfile takes a damaged header for the end, and stops short of gzip's checksum.
     if watched.read(_BLOCK_BYTES).strip(b"\0"):
         raise tarfile.ReadError("a member's header is damaged")
@@ -152,7 +169,7 @@ def _write(member: _Member, folder: Path) -> None:
         if member.open is not None and (content := member.open()) is not None:
             target.parent.mkdir(parents=True, exist_ok=True)
             with content, target.open("wb") as copy:
-                shutil.copyfileobj(content, copy, _BLOCK_BYTES // 2)
+                shutil.copyfileobj(content, copy, _BLOCK_BYTES)
         elif member.same_as is not None:
             original = _path_inside(folder, member.same_as)
             if original.is_file() and not target.exists():

@@ -88,15 +88,16 @@ def _read_remotely(
 
 def _task() -> Callable[[bytes], bytes]:
     module_name = __name__
-    import_root = str(Path(__file__).parents[module_name.count(".")])
+    is_checkout = module_name.startswith("profiling.")
+    checkout = str(Path(__file__).parents[2])
 
     # Nested, so that it travels as code: a worker can then find a checkout on a shared disk.
     def read_profile_part(request: bytes) -> bytes:
         import importlib
         import sys
 
-        if module_name not in sys.modules and import_root not in sys.path:
-            sys.path.append(import_root)
+        if is_checkout and module_name not in sys.modules:
+            sys.path.insert(0, checkout)  # first: Python 3.15 has a `profiling` of its own
         answer: bytes = importlib.import_module(module_name).answer_request(request)
         return answer
 

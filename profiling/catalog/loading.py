@@ -94,16 +94,15 @@ class _Job:
                 pass
 
     def _process_would_pay(self) -> bool:
-        try:
-            part = self._parts[self.pending[0]]
-        except IndexError:
+        if not (pending := self.pending.copy()):
             return False
         spent_s, share = time.monotonic() - self._started, self._share_read()
         is_long = spent_s > _TIME_TO_JUDGE_S and spent_s * (1 - share) > _WORTH_A_PROCESS_S * share
+        is_large = sum(map(self._sizes.__getitem__, pending)) > _WORTH_A_PROCESS_BYTES
         return (
-            (is_long or part.size > _WORTH_A_PROCESS_BYTES)
+            (is_long or is_large)
             and not self._options.follow  # how far each file was read is known only here
-            and not is_cached(part_key(part, self._options.fetch_label))
+            and not is_cached(part_key(self._parts[pending[0]], self._options.fetch_label))
         )
 
     def _share_read(self) -> float:

@@ -66,7 +66,7 @@ def test_behind_nginx_everything_needs_the_token(proxied):
     signed = {"authorization": f"Bearer {TOKEN}"}
     for path in ("/", "/cluster", "/media/table.csv", "/_stcore/host-config", DEVICES):
         assert get(proxied + path).status_code == 401
-    assert get(proxied + DEVICES, headers=signed).json() == ["0", "1"]
+    assert get(proxied + DEVICES, headers=signed).json()["device_list"] == ["0", "1"]
     assert not websocket_opens(proxied)
     assert websocket_opens(proxied, **signed)
     assert websocket_opens(proxied, origin="https://gpu1.test", **signed)
@@ -84,8 +84,11 @@ def test_behind_nginx_a_browser_signs_in_and_downloads_with_no_other_site(proxie
     require(shutil.which("chromium"), "Chromium is not on PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, requested = browser.new_page(), []
-        page.on("request", lambda request: requested.append(request.url))
+        page, elsewhere = browser.new_page(), []
+        page.route(
+            lambda url: not url.startswith(proxied),
+            lambda route: elsewhere.append(route.request.url) or route.abort(),
+        )
         page.set_default_timeout(60_000)
         page.goto(f"{proxied}/?run=resnet&device=1")
         page.get_by_label("Token").fill(TOKEN)
@@ -99,7 +102,7 @@ def test_behind_nginx_a_browser_signs_in_and_downloads_with_no_other_site(proxie
             page.get_by_test_id("stDownloadButton").first.get_by_role("button").first.click()
         assert len(download.value.path().read_text().splitlines()) > 1
         assert get(download.value.url).status_code == 401
-    assert [url for url in requested if not url.startswith((proxied, "data:", "blob:"))] == []
+    assert elsewhere == []
 
 
 def test_from_another_folder_it_stays_on_loopback_and_stops_on_ctrl_c(runs, tmp_path):
@@ -110,7 +113,7 @@ def test_from_another_folder_it_stays_on_loopback_and_stops_on_ctrl_c(runs, tmp_
     with running_process(command, ANNOUNCEMENT, env=env, cwd=tmp_path) as (process, announced):
         url = announced[1]
         assert url.startswith("http://127.0.0.1:") and "token" not in announced[0]
-        assert get(url + DEVICES).json() == ["0", "1"]
+        assert get(url + DEVICES).json()["device_list"] == ["0", "1"]
         assert get(url + DEVICES, headers={"host": "other.test"}).status_code == 403
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0
@@ -123,7 +126,7 @@ def test_a_bare_streamlit_run_beyond_loopback_makes_a_token(runs, tmp_path):
     with running_process(command, r"\?token=(\w{48})\n", cwd=tmp_path) as (_, announced):
         url = f"http://127.0.0.1:{port}{DEVICES}"
         assert get(url).status_code == 401
-        assert get(f"{url}&token={announced[1]}").json() == ["0", "1"]
+        assert get(f"{url}&token={announced[1]}").json()["device_list"] == ["0", "1"]
 
 
 @pytest.fixture
