@@ -12,13 +12,13 @@ import zipfile
 from pathlib import Path
 
 import httpx
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from tests.catalog.profiles import write_run  # noqa: E402
-from tests.server import ANNOUNCEMENT, running_process  # noqa: E402
+from tests.server import ANNOUNCEMENT, running_browser, running_process  # noqa: E402
 
 SHIPPED = ("app.py", "pages", "profiling", ".streamlit")
 USE_AS_LIBRARY = """
@@ -56,9 +56,8 @@ def check_dashboard(command, text, cwd):
     env = {"STALLSCOPE_CACHE_DIR": str(cwd / "cache"), "PYTHONPATH": ""}
     with (
         running_process(command, ANNOUNCEMENT, env=env, cwd=cwd) as (_, announced),
-        sync_playwright() as playwright,
+        running_browser() as browser,
     ):
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page()
         page.goto(announced[1])
         expect(page.get_by_test_id("stMetric").first).to_be_visible(timeout=120_000)

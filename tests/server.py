@@ -1,7 +1,8 @@
-"""Starts the real server for a test."""
+"""Starts the real server, and a browser, for a test."""
 
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,7 +11,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from tests.support import ROOT
+from playwright.sync_api import sync_playwright
+
+from tests.support import ROOT, require
 
 START_TIMEOUT_S = 120
 ANNOUNCEMENT = r"Stallscope is at (http://[^\s?]+)/\S*\n"
@@ -67,3 +70,12 @@ def running_server(*serve_arguments, env=None):
     command = [sys.executable, "-m", "profiling", "serve", "--port", 0, "--no-browser"]
     with running_process([*command, *serve_arguments], ANNOUNCEMENT, env=env) as (_, match):
         yield match[1]
+
+
+@contextmanager
+def running_browser():
+    """Yields a Chromium that can reach nothing but 127.0.0.1."""
+    require(shutil.which("chromium"), "Chromium is not on PATH")
+    offline = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=offline)

@@ -8,12 +8,12 @@ import sys
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from tests.catalog.profiles import write_run
-from tests.server import ANNOUNCEMENT, free_port, running_process, running_server
+from tests.server import ANNOUNCEMENT, free_port, running_browser, running_process, running_server
 from tests.support import ROOT, require
 
 TOKEN = "for-this-test"
@@ -81,9 +81,7 @@ def test_behind_nginx_only_allowed_names_are_answered(proxied):
 
 
 def test_behind_nginx_a_browser_signs_in_and_downloads_with_no_other_site(proxied):
-    require(shutil.which("chromium"), "Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+    with running_browser() as browser:
         page, elsewhere = browser.new_page(), []
         page.route(
             lambda url: not url.startswith(proxied),
