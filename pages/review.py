@@ -29,6 +29,8 @@ else:
         review_table(rows),
         "Review",
         key="review",
+        row_height=52,
+        height=min(52 * len(rows) + 38, 610),
         on_select="rerun",
         selection_mode=["single-row", "single-cell"],
         column_config={

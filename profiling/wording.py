@@ -9,8 +9,10 @@ UNKNOWN = "unknown"
 def number(value: float | None) -> str:
     if value is None or not math.isfinite(value):
         return UNKNOWN
-    if value == 0:
+    if abs(value) < 1e-9:  # what rounding leaves of nothing
         return "0"
+    if abs(value) < 0.001:
+        return "<0.001" if value > 0 else ">-0.001"
     rounded = float(f"{value:.3g}")
     decimals = max(0, 2 - math.floor(math.log10(abs(rounded))))
     return f"{rounded:,.{decimals}f}"

@@ -176,7 +176,7 @@ def _budget(models: list[Steps], wall_ms: float) -> Budget:
         return budget
     for cause in CAUSES:
         sums_ms = [float(steps.parts[cause].sum()) for steps in models if cause in steps.parts]
-        budget[cause] = sum(sums_ms) / wall_ms if sums_ms else None
+        budget[cause] = round(sum(sums_ms) / wall_ms, 12) if sums_ms else None
     rest = 1.0 - sum(share or 0.0 for share in budget.values())
     budget["unmeasured"] = rest if rest > 1e-9 else 0.0
     return budget

@@ -80,7 +80,7 @@ def _row(catalog: Catalog, source: RunSource) -> ReviewRow:
         )
 
     diagnosis = diagnosis_of(catalog, source, run)
-    worst = diagnosis.timings[diagnosis.worst_device]
+    worst = diagnosis.timings_after_warm_up[diagnosis.worst_device]
     facts = [device.facts for device in run.devices]
     judged = diagnosis.verdict != "unknown"
     lost_devices = sum(f.running_share * f.devices_slowed for f in diagnosis.losses)
@@ -100,7 +100,7 @@ def _row(catalog: Catalog, source: RunSource) -> ReviewRow:
         finding=capitalized(diagnosis.sentence),
         tentative=diagnosis.tentative,
         devices=job_size(run),
-        captured=_captured(run, worst.wall_ms),
+        captured=_captured(run, diagnosis.timings[diagnosis.worst_device].wall_ms),
         wait_share=worst.wait_share,
         step_ms=worst.mean_step_ms,
         loss_share=min(lost_devices / job_size(run), 1.0) if judged else None,

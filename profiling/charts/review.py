@@ -27,8 +27,8 @@ def review_sentence(rows: Sequence[ReviewRow]) -> str:
     total = sum(row.device_hours_per_day or 0 for row in losing)
     return (
         f"Fix {losing[0].run} first: it loses a projected "
-        f"{number(losing[0].device_hours_per_day)} device-hours a day, of {number(total)} that "
-        f"{len(losing):,} of {counted(len(rows), 'run')} lose in all.{left}"
+        f"{number(losing[0].device_hours_per_day)} device-hours a day. With losses in "
+        f"{len(losing):,} of {counted(len(rows), 'run')}, the total is {number(total)}.{left}"
     )
 
 
@@ -80,8 +80,11 @@ def totals_chart(rows: Sequence[ReviewRow]) -> go.Figure | None:
 
 
 def jobs_with_history(rows: Sequence[ReviewRow]) -> list[str]:
-    counts = Counter(row.job for row in rows if row.step_ms is not None)
-    return [job for job, count in counts.items() if count > 1]
+    """Those with several runs, the ones that span most days first."""
+    timed = [row for row in rows if row.step_ms is not None]
+    days = Counter(job for job, _ in {(row.job, row.date[:10]) for row in timed})
+    jobs = [job for job, count in Counter(row.job for row in timed).items() if count > 1]
+    return sorted(jobs, key=lambda job: -days[job])
 
 
 def trend_chart(rows: Sequence[ReviewRow], job: str) -> go.Figure:
@@ -106,4 +109,7 @@ def trend_chart(rows: Sequence[ReviewRow], job: str) -> go.Figure:
             marker={"symbol": symbol, "size": 8},
             hovertemplate="%{text}: %{y:.3~r} ms",
         )
+    first, last = pd.Timestamp(runs[0].date), pd.Timestamp(runs[-1].date)
+    margin = max((last - first) / 20, pd.Timedelta(minutes=5))
+    figure.update_xaxes(range=[(first - margin).isoformat(), (last + margin).isoformat()], nticks=6)
     return figure.update_yaxes(rangemode="tozero")

@@ -159,4 +159,7 @@ def _measure_row(measure: Measure) -> dict[str, str]:
 
 
 def _without_unknown_columns(table: pd.DataFrame) -> pd.DataFrame:
-    return table.dropna(axis="columns", how="all")
+    table = table.dropna(axis="columns", how="all")
+    # Only a column with a unit holds fractions; an unknown value makes floats of the others.
+    counts = [name for name in table.select_dtypes("floating") if not name.endswith(")")]
+    return table.astype(dict.fromkeys(counts, "Int64"), errors="ignore")

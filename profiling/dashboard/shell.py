@@ -28,9 +28,18 @@ _TEAM_PAGES = (
     ("review", "Review", "leaderboard", "Where does the team lose most?"),
 )
 
+_LOGO = """<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 150 32" width="150" height="32">
+<g fill="#2B8CCB"><rect y="16" width="6" height="12"/><rect x="8" y="16" width="6" height="12"/>
+<rect x="16" y="16" width="6" height="12"/>
+<text x="30" y="25" font-family="sans-serif" font-size="20" font-weight="700">Stallscope</text></g>
+<rect x="8" y="3" width="6" height="12" fill="#E69F00"/></svg>"""
+
 
 def run_dashboard(pages_folder: Path, settings: Settings) -> None:
-    st.set_page_config(page_icon=":material/troubleshoot:", layout="wide")
+    st.set_page_config(
+        page_icon=":material/troubleshoot:", layout="wide", initial_sidebar_state=320
+    )
+    st.logo(_LOGO, size="large")
     pages = [
         st.Page(
             pages_folder / f"{file}.py",

@@ -13,18 +13,17 @@ from .view import View
 
 
 def verdict_banner(diagnosis: Diagnosis) -> None:
-    if diagnosis.tentative or diagnosis.verdict == "unknown":
-        alert, icon = st.info, "help"
-    elif diagnosis.verdict == "healthy":
-        alert, icon = st.success, "check_circle"
-    else:
-        alert, icon = (st.error, "error") if diagnosis.severe else (st.warning, "warning")
-    alert(
-        f"**{diagnosis.label}.** {plain(diagnosis.detail)}\n\n"
-        f"**Next:** {with_code(diagnosis.next_action)}",
-        title=plain(diagnosis.sentence),
-        icon=f":material/{icon}:",
-    )
+    color, icon = {
+        "good": ("green", "check_circle"),
+        "bad": ("red", "error"),
+        "warning": ("orange", "warning"),
+        "neutral": ("blue", "help"),
+    }[diagnosis.tone]
+    with st.container(border=True, gap="xsmall"):
+        st.markdown(f":{color}-badge[:material/{icon}: {diagnosis.label}]")
+        st.header(plain(diagnosis.sentence), anchor=False)
+        next_action = f"**Next:** {with_code(diagnosis.next_action)}"
+        st.markdown("\n\n".join(filter(None, (plain(diagnosis.detail), next_action))))
 
 
 def flow(view: View) -> None:

@@ -64,6 +64,6 @@ def what_if(run: Run, device: Device) -> None:
         ]
     )
     for warning in prediction.warnings:
-        st.warning(with_code(warning), icon=":material/warning:")
+        st.markdown(f":orange[:material/warning:] {with_code(warning)}")
     with st.expander("Assumptions"):
         st.markdown("\n".join(f"- {with_code(text)}" for text in prediction.assumptions))

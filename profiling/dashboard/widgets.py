@@ -20,7 +20,7 @@ _MOST_STYLED_CELLS = 3000
 
 
 def answer(sentence: str) -> None:
-    st.markdown(f"##### {plain(sentence)}", anchors=False)
+    st.markdown(f"#### {plain(sentence)}", anchors=False)
 
 
 def missing(what: str, how_to_record: str) -> None:

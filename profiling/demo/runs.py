@@ -23,10 +23,10 @@ def write_demo_runs(folder: Path) -> None:
 
 def _classifier(job: Path, rng: np.random.Generator) -> None:
     """MindSpore in sink mode on 8 ranks, mended over three weeks."""
-    shape = (8, 400)
+    shape = (8, 160)
     starved, restarting, mended = (jittered(rng, 110, shape, 0.01) for _ in range(3))
     starved[2] *= 4.3
-    restarting[:, 80::80] = 1800
+    restarting[:, 40::40] = 1500
     # Each with its slow operator by rank.
     weeks = (
         ("1-rank-2-starved", starved, {2: 1}),
@@ -46,7 +46,7 @@ def _sink_rank(run: Path, timeline: Timeline, rank: int, bottleneck: int | None)
     mindspore.write_sink_mode(folder, timeline, rank=rank)
     mindspore.write_step_trace(folder, timeline, rank=rank)
     mindspore.write_pipeline(folder, rank=rank, bottleneck=bottleneck, seed=rank)
-    mindspore.write_cpu_use(folder, rank=rank, bottleneck=bottleneck, seed=rank)
+    mindspore.write_cpu_use(folder, rank=rank, cores=192, bottleneck=bottleneck, seed=rank)
 
 
 def _detector(job: Path, rng: np.random.Generator) -> None:

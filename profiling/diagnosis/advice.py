@@ -140,7 +140,7 @@ def _more_workers(context: Context) -> Advice:
             cure += " If it runs Python code, also set `python_multiprocessing=True`."
     if context.loss.holds_up_others:
         cure += (
-            f" Its peers keep up, so first check the storage, cores and shard of "
+            f" Its peers do not wait, so first check the storage, cores and shard of "
             f"{device_names(context.loss.devices)}."
         )
     return Advice(cure, _NOT_PREFETCH)

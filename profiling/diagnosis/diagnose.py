@@ -18,6 +18,7 @@ from .verdict import verdict_sentence
 from .warm_up import warm_up_steps
 
 Verdict = Cause | Literal["healthy", "unknown"]
+Tone = Literal["good", "bad", "warning", "neutral"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,6 +29,7 @@ class Diagnosis:
     next_action: str
     findings: tuple[Finding, ...]
     timings: dict[int, Timing] = field(repr=False)
+    timings_after_warm_up: dict[int, Timing] = field(repr=False)
     lockstep: Lockstep | None = field(repr=False)
 
     @property
@@ -45,6 +47,12 @@ class Diagnosis:
         return (
             not self.tentative and top is not None and top.running_share >= thresholds.SEVERE_SHARE
         )
+
+    @property
+    def tone(self) -> Tone:
+        if self.tentative or self.verdict == "unknown":
+            return "neutral"
+        return "good" if self.verdict == "healthy" else "bad" if self.severe else "warning"
 
     @property
     def label(self) -> str:
@@ -125,6 +133,7 @@ def diagnose(run: Run) -> Diagnosis:
         next_action=_next_action(run, top, wait_known, tentative),
         findings=tuple(findings),
         timings=timings,
+        timings_after_warm_up=running,
         lockstep=lockstep,
     )
 

@@ -29,14 +29,14 @@ def _measure(context: Context) -> str:
             "idle": "idle time",
         }[loss.cause]
     if loss.holds_up_others and context.pattern != "rotating":
-        return f"{measure} of {device_names(loss.devices)}, beyond its peers',"
+        return f"{measure} on {device_names(loss.devices)} beyond the others'"
     return measure
 
 
 def _shape(context: Context) -> str:
     loss, shape, measure = context.loss, context.loss.shape, _measure(context)
     usual, affected = duration(shape.usual_ms), duration(shape.affected_ms)
-    against = f", against {usual} otherwise" if shape.usual_ms > 0 else ""
+    against = f", against {usual} otherwise" if shape.usual_ms > 0.01 * shape.affected_ms else ""
     of_steps = f"{len(shape.steps):,} of {counted(loss.step_count, 'step')}"
     if shape.pattern == "stage_imbalance":
         return (

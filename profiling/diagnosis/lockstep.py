@@ -48,6 +48,14 @@ class Lockstep:
             late_ms[:, 0] = 0
         return late_ms
 
+    def with_shared_input(self) -> "Lockstep":
+        """As if every device had waited as long for data as the one that waited longest."""
+        input_ms = self.parts["input"]
+        parts = self.parts | {"input": np.broadcast_to(input_ms.max(axis=0), input_ms.shape)}
+        if "communication" in parts:
+            parts["communication"] = (parts["communication"] - (parts["input"] - input_ms)).clip(0)
+        return Lockstep(self.cluster, self.warm_up, parts)
+
     def over_peers(self, grid: Grid) -> Grid:
         excess_ms = grid.copy()
         for rows in self.cluster.stage_rows.values():

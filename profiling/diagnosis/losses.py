@@ -32,6 +32,7 @@ class Series:
     device: Device  # whose facts apply
     epoch_starts: Flags | None = None
     evaluation_ms: Floats | None = None  # the part of `time_ms` spent on evaluation batches
+    after_warm_up: bool = False
     all_lost: bool = False  # nothing of it is work: there is no baseline to subtract
 
 

@@ -59,6 +59,12 @@ def find_regular_stalls(series: Series, left_ms: Floats) -> Found:
     if found is None:
         return None
     period, stalls = found
+    # Of jittery bursts some line up at a multiple of their period, and tower over no others.
+    ordinary = 2 * stalls.sum() < len(stalls) and (
+        spikes.excess_ms[stalls].mean() < 3 * spikes.excess_ms[~stalls].mean()
+    )
+    if series.cause == "input" and ordinary and (burst_period(left_ms) or period) < period:
+        return None
     pattern: Pattern = "epoch_start" if looks_like_epochs(series, period) else "periodic"
     shape, rest_ms = _cut(series, left_ms, spikes.rows_of(stalls), spikes.usual_ms, pattern)
     per_stall_ms = spikes.usual_ms + float(spikes.excess_ms[stalls].mean())

@@ -64,8 +64,10 @@ def burst_period(time_ms: Floats) -> int | None:
     if best < max(thresholds.PERIOD_CORRELATION, 3 / np.sqrt(count)):
         return None
     period = int(np.flatnonzero(correlation[1:] >= 0.8 * best)[0]) + 2
-    # Slow swings correlate at every short lag; a period has a dip before it.
-    return period if correlation[: period - 1].min() < 0 else None
+    # Slow swings correlate at every short lag, and a few spikes at whatever lies between them.
+    has_dip = correlation[: period - 1].min() < best / 3
+    repeats = int((centred > 0).sum()) >= max(count / period / 4, thresholds.LEVEL_LEAST_STEPS)
+    return period if has_dip and repeats else None
 
 
 def _sample(time_ms: Floats) -> Floats:

@@ -34,5 +34,6 @@ def make_series(
         device=device,
         epoch_starts=None if epoch_starts is None else epoch_starts > 0,
         evaluation_ms=marks("evaluation_wait_ms"),
+        after_warm_up=bool(numbers[0] > steps.numbers[0]),
         all_lost=cause in ("input", "transfer"),
     )

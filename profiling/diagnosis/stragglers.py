@@ -27,19 +27,48 @@ def straggler_rows(lockstep: Lockstep) -> Ints:
     """Devices whose own work exceeds their stage's, and more often than chance would have it."""
     margin_ms = thresholds.STRAGGLER_OF_STEP * float(lockstep.span_ms.mean())
     mean_late_ms = lockstep.late_ms.mean(axis=1)
-    times_late = (lockstep.late_ms > margin_ms).sum(axis=1)
     found = []
     for rows in lockstep.cluster.stage_rows.values():
         usual_ms = np.quantile(mean_late_ms[rows], 0.5, method="lower")
         suspect = mean_late_ms[rows] - usual_ms >= margin_ms
-        peers, peers_late = int((~suspect).sum()), int(times_late[rows[~suspect]].sum())
+        if not suspect.any():
+            continue
+        peers_ms = np.sort(lockstep.late_ms[rows[~suspect]], axis=None)
         for row in rows[suspect]:
-            count = int(times_late[row])
-            chance = bdtrc(count - 1, count + peers_late, 1 / (peers + 1)) * len(rows)
-            alone = peers_late == 0 and count >= thresholds.REPEATS_FOR_A_PERIOD
-            if alone or chance < thresholds.STRAGGLER_CHANCE:
+            # Only lags like this device's count: jitter must not drown a few long pauses.
+            late_ms = lockstep.late_ms[row].clip(0)
+            least_ms = max(margin_ms, float(late_ms @ late_ms / late_ms.sum()) / 2)
+            count = int((late_ms > least_ms).sum())
+            peers_count = len(peers_ms) - int(np.searchsorted(peers_ms, least_ms, side="right"))
+            chance = bdtrc(count - 1, count + peers_count, 1 / (int((~suspect).sum()) + 1))
+            alone = peers_count == 0 and count >= thresholds.REPEATS_FOR_A_PERIOD
+            if alone or chance * len(rows) < thresholds.STRAGGLER_CHANCE:
                 found.append(row)
     return np.array(found, dtype=np.int64)
+
+
+def all_loaders_fall_short(lockstep: Lockstep) -> bool:
+    """Loaders that are all too slow take turns at waiting: the others prefetch meanwhile."""
+    cluster = lockstep.cluster
+    queued = all(d.facts.uses_worker_processes or d.batches is not None for d in cluster.devices)
+    if not queued or "input" not in lockstep.parts or len(cluster.stage_rows) > 1:
+        return False
+    lag_ms = lockstep.over_peers(lockstep.parts["input"]).clip(0).sum(axis=1)
+    taking_turns = lag_ms >= thresholds.TURN_SHARE * lockstep.span_ms.sum()
+    # If half of the ranks never take a turn, those that do may be one slow host's.
+    if taking_turns.mean() <= 0.5:
+        return False
+    longest_ms = lockstep.parts["input"].max(axis=0).astype(np.float64)
+    series = make_series(
+        "input",
+        longest_ms,
+        lockstep.span_ms,
+        lockstep.numbers,
+        cluster.devices[0],
+        cluster.steps[0],
+    )
+    shapes = find_shapes(series)
+    return bool(shapes) and max(shapes, key=lambda shape: shape.lost_ms).pattern != "spikes"
 
 
 def blame_stragglers(lockstep: Lockstep, rows: Ints) -> tuple[list[Blame], Floats]:

@@ -9,7 +9,14 @@ from .lockstep import Lockstep, lower_median
 from .losses import Loss
 from .patterns import find_shapes
 from .series import make_series
-from .stragglers import Blame, blame_rotation, blame_stages, blame_stragglers, straggler_rows
+from .stragglers import (
+    Blame,
+    all_loaders_fall_short,
+    blame_rotation,
+    blame_stages,
+    blame_stragglers,
+    straggler_rows,
+)
 from .warm_up import warm_up_shape
 
 
@@ -19,6 +26,8 @@ def synchronous_losses(lockstep: Lockstep, devices_slowed: int) -> list[Loss]:
     holding: list[Blame] = []
     added_ms = np.zeros(len(lockstep.numbers))
     if len(cluster.numbers) >= thresholds.STEPS_FOR_A_VERDICT:
+        if all_loaders_fall_short(lockstep):
+            lockstep = lockstep.with_shared_input()
         culprits = straggler_rows(lockstep)
         holding, added_ms = blame_stragglers(lockstep, culprits)
         rotating, rotating_ms = blame_rotation(lockstep, added_ms)

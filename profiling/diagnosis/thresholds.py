@@ -28,6 +28,8 @@ LEVEL_CHANGE_OF_STEP = 0.08
 LEVEL_FIT = 0.6  # the share of the smoothed series' variance that the change explains
 LEVEL_CHANCE = 1e-3
 LEVEL_LEAST_STEPS = 5
+EARLY_OF_RUN = 0.2
+USUAL_QUEUE_BATCHES = 8  # where the capacity was not recorded
 
 # Spikes and periods
 SPIKE_OF_STEP = 0.25
@@ -44,6 +46,7 @@ STEADY_STEPS = 0.3  # the share of steps that wait, from which stalls are no lon
 SAME_TOTAL_TIME = 0.03
 STRAGGLER_OF_STEP = 0.05
 STRAGGLER_CHANCE = 0.01
+TURN_SHARE = 0.015  # waiting alone this much shows that a rank's loader is too slow as well
 ROTATING_OF_STEP = 0.15
 LENGTH_EFFECT_STEPS = 0.5  # late in this share of steps looks like uneven batches, not pauses
 

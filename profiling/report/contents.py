@@ -18,11 +18,11 @@ from ..charts.cluster_sentence import cluster_sentence
 from ..charts.comparison import overlaid_distributions, sources_chart
 from ..charts.operators import pipeline_chart
 from ..diagnosis.comparison import CAVEAT, Comparison
-from ..diagnosis.diagnose import Diagnosis
+from ..diagnosis.diagnose import Diagnosis, Tone
 from ..diagnosis.names import capitalized, device_names, device_noun
 from ..model import Device, Run
 from ..wording import counted, number
-from .document import Document, Section, Tone
+from .document import Document, Section
 from .privacy import redactor
 
 _MOST_DEVICE_ROWS = 32
@@ -48,7 +48,7 @@ def run_document(run: Run, diagnosis: Diagnosis, show_hosts: bool = False) -> Do
     ]
     return Document(
         title=run.name,
-        tone=_tone(diagnosis),
+        tone=diagnosis.tone,
         sentence=diagnosis.sentence,
         detail=f"{diagnosis.label}. {diagnosis.detail}",
         next_action=diagnosis.next_action,
@@ -118,12 +118,6 @@ def review_document(rows: Sequence[ReviewRow], show_hosts: bool = False) -> Docu
         sections=sections,
         redact=redact,
     )
-
-
-def _tone(diagnosis: Diagnosis) -> Tone:
-    if diagnosis.tentative or diagnosis.verdict == "unknown":
-        return "neutral"
-    return "good" if diagnosis.verdict == "healthy" else "bad" if diagnosis.severe else "warning"
 
 
 def _cluster(run: Run, diagnosis: Diagnosis, show_hosts: bool) -> Iterator[Section]:

@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import pandas as pd
 import plotly.graph_objects as go
 
 from ..charts.key_figures import Figure
+from ..diagnosis.diagnose import Tone
 from ..diagnosis.findings import Finding
-
-Tone = Literal["good", "bad", "warning", "neutral"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -73,13 +73,13 @@ def _workers(
     if given is not None:
         return given, "user"
     try:
-        period = _stall_period(observe(device)) if device.facts.framework == "PyTorch" else None
+        period = stall_period(observe(device)) if device.facts.framework == "PyTorch" else None
     except ProfileError:
         period = None
     return (None, None) if period is None else (period, "period")
 
 
-def _stall_period(observed: Observed) -> int | None:
+def stall_period(observed: Observed) -> int | None:
     """Workers deliver in turn, so a batch stalls much as the same worker's previous one did."""
     stall_ms = observed.stall_ms
     lags = range(2, min(_LONGEST_PERIOD, len(stall_ms) // _FEWEST_REPEATS) + 1)

@@ -67,6 +67,8 @@ class Job:
         """The time per batch. Replayed stalls are scaled so that today's match those measured."""
         workers = int(min([workers, *(limit.most_workers[guess] for limit in limits)]))
         most_supply = min((limit.most_supply[guess] for limit in limits), default=math.inf)
+        if not self._is_pipeline and self.workers:
+            workers = int(min(workers, self.workers * most_supply))
         stall_ms = self._stall_ms(guess, workers, prefetch, most_supply)
         replayed_ms = self._stall_ms(guess, self.workers, self._prefetch, math.inf)
         measured_ms = self.batch_ms_now - self.unstalled_ms(self.workers)

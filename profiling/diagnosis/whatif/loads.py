@@ -16,6 +16,7 @@ from .observed import HAND_OVER_MS, STALL_OVER_HAND_OVERS, Observed
 # workers have next to no rest there.
 _STARVED_ROUND_SHARE = 0.5
 _NEARBY_ROUNDS = 9
+_LONGEST_HAND_OVER_MS = 20.0
 _RARE_ROUND_SHARE = 0.2
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # its multiples spread evenly over 0 to 1, the same every time
 
@@ -41,7 +42,9 @@ def without_hiccups(observed: Observed, workers: int) -> Observed:
 def without_hand_over(observed: Observed, workers: int) -> Observed:
     """Slow workers bunch up and leave many batches ready, so a wait on all of them is hand-over."""
     floor_ms = float(np.quantile(observed.wait_ms, 0.25))
-    may_be_staggered = workers == 2 and floor_ms > 0.25 * np.median(observed.rest_ms)
+    may_be_staggered = floor_ms > 0.25 * np.median(observed.rest_ms) and (
+        workers == 2 or floor_ms > _LONGEST_HAND_OVER_MS
+    )
     if workers < 2 or floor_ms <= HAND_OVER_MS or may_be_staggered:
         return observed
     real = observed.wait_ms > STALL_OVER_HAND_OVERS * floor_ms

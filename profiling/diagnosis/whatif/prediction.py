@@ -7,7 +7,7 @@ from ...errors import ProfileError
 from ...model import Device, Run
 from ...wording import counted
 from .ceilings import Ceiling, ceilings
-from .current import Setup, current_setup
+from .current import Setup, current_setup, stall_period
 from .job import ESTIMATE, HIGH, LOW, Job, standard_error
 from .observed import is_pipeline
 from .peers import gather
@@ -98,7 +98,9 @@ def _prepare(
     workers = 1 if setup.workers is None else setup.workers
     _check("The recorded worker count", workers, int(pipeline), MAX_WORKERS)
     _check("The recorded prefetch depth", setup.prefetch, 1, MAX_PREFETCH)
-    return setup, Job(team, workers, setup.prefetch, pipeline)
+    # The workers of an operator after the batching make whole batches, and stall in their rhythm.
+    share_batches = pipeline and (workers == 1 or stall_period(team.observed[0]) != workers)
+    return setup, Job(team, workers, setup.prefetch, share_batches)
 
 
 def _check(what: str, value: int | None, least: int, most: int) -> None:
