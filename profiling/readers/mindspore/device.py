@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ...errors import ProfileError
@@ -97,7 +98,8 @@ class _DeviceReader:
                     # In sink mode the get time is the sender's, and no step waits for it.
                     table = None if kind is Kind.SINK_TRACE else iterator_fetches(batches)
                     fetches = None if table is None else Fetches(file, table)
-                    return batches.drop(columns="stamp_ms", errors="ignore"), fetches
+                    batches.pop("stamp_ms", None)
+                    return pd.DataFrame(batches, copy=False), fetches
         return None, None
 
     def _read_get_next(self) -> Fetches | None:
@@ -163,5 +165,6 @@ class _DeviceReader:
                 use = read_cpu_use(file)
                 self._learn(cores=use.cores, host_cpu_share=use.host_share)
                 if operators is not None and use.cores_by_operator:
-                    operators["cpu_cores"] = operators["id"].map(use.cores_by_operator)
+                    cores = [use.cores_by_operator.get(op, np.nan) for op in operators["id"]]
+                    operators["cpu_cores"] = np.array(cores)
         return operators

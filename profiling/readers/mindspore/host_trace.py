@@ -56,8 +56,8 @@ def rows_of(rows: Rows, name: str) -> Rows:
     return {column: values[chosen] for column, values in rows.items()}
 
 
-def read_batches(file: File, notices: list[str], *, follow: bool) -> pd.DataFrame | None:
-    """The `batches` table, with `stamp_ms`, the hand-over time, where the file has it."""
+def read_batches(file: File, notices: list[str], *, follow: bool) -> Rows | None:
+    """The columns of `batches`, with `stamp_ms`, the hand-over time, where the file has it."""
     rows = read_host_rows(file, notices, follow=follow)
     count = len(rows["batch"])
     whole = count - count % _ROWS_PER_BATCH
@@ -66,13 +66,15 @@ def read_batches(file: File, notices: list[str], *, follow: bool) -> pd.DataFram
         batches = _irregular_batches(rows) if count else None
     elif whole < count and not follow:
         rest = _irregular_batches({name: values[whole:] for name, values in rows.items()})
-        batches = pd.concat([batches, rest], ignore_index=True)
+        tables = [pd.DataFrame(columns, copy=False) for columns in (batches, rest)]
+        joined = pd.concat(tables, ignore_index=True)
+        batches = {name: joined[name].to_numpy(copy=True) for name in joined.columns}
     if batches is not None and not follow:
         notices += _oddities(file, batches)
     return batches
 
 
-def _regular_batches(rows: Rows) -> pd.DataFrame | None:
+def _regular_batches(rows: Rows) -> Rows | None:
     """The table without any sorting, if the rows are just as MindSpore writes them."""
     if len(rows["batch"]) == 0:
         return None
@@ -92,10 +94,10 @@ def _regular_batches(rows: Rows) -> pd.DataFrame | None:
         columns[name] = own["value"].astype(np.float64)
     if "stamp_ms" in queue:
         columns["stamp_ms"] = queue["stamp_ms"].copy()
-    return pd.DataFrame({name: columns[name] for name in _COLUMNS if name in columns}, copy=False)
+    return {name: columns[name] for name in _COLUMNS if name in columns}
 
 
-def _irregular_batches(rows: Rows) -> pd.DataFrame:
+def _irregular_batches(rows: Rows) -> Rows:
     """Rows in any order, some missing. A repeated batch number is another batch."""
     if "stamp_ms" in rows:
         by_time = np.argsort(rows["stamp_ms"], kind="stable")
@@ -113,9 +115,10 @@ def _irregular_batches(rows: Rows) -> pd.DataFrame:
             columns[column][positions] = own[source]
         if "stamp_ms" in own:
             columns.setdefault("stamp_ms", np.zeros_like(every_key))[positions] = own["stamp_ms"]
-    batches = pd.DataFrame({name: columns[name] for name in _COLUMNS if name in columns})
-    if "stamp_ms" in batches and not batches["batch"].is_unique:
-        return batches.sort_values("stamp_ms", kind="stable", ignore_index=True)
+    batches = {name: columns[name] for name in _COLUMNS if name in columns}
+    if "stamp_ms" in batches and not np.diff(batches["batch"]).all():
+        by_time = np.argsort(batches["stamp_ms"], kind="stable")
+        return {name: values[by_time] for name, values in batches.items()}
     return batches
 
 
@@ -126,9 +129,9 @@ def _batch_keys(sorted_batch: np.ndarray) -> np.ndarray:
     return keys
 
 
-def _oddities(file: File, batches: pd.DataFrame) -> list[str]:
-    found, batch = [], batches["batch"].to_numpy()
-    if (partial := batches.isna().any(axis="columns").to_numpy()).any():
+def _oddities(file: File, batches: Rows) -> list[str]:
+    found, batch = [], batches["batch"]
+    if (partial := np.any([np.isnan(values) for values in batches.values()], axis=0)).any():
         found.append(
             f"{file.label}: rows are missing for {counted(int(partial.sum()), 'batch', 'batches')}"
             f", first for batch {batch[partial.argmax()]}."
@@ -136,7 +139,7 @@ def _oddities(file: File, batches: pd.DataFrame) -> list[str]:
     if (jumps := np.diff(batch) != 1).any():
         at = jumps.argmax()
         found.append(f"{file.label}: batch {batch[at]} is followed by batch {batch[at + 1]}.")
-    if "stamp_ms" in batches and (back := np.diff(batches["stamp_ms"].to_numpy()) < 0).any():
+    if "stamp_ms" in batches and (back := np.diff(batches["stamp_ms"]) < 0).any():
         found.append(
             f"{file.label}: the clock runs backwards at batch {batch[back.argmax() + 1]}, "
             "so the step time there is an estimate."
@@ -144,17 +147,16 @@ def _oddities(file: File, batches: pd.DataFrame) -> list[str]:
     return found
 
 
-def iterator_fetches(batches: pd.DataFrame) -> pd.DataFrame | None:
+def iterator_fetches(batches: Rows) -> pd.DataFrame | None:
     """In iterator mode the training loop itself takes each batch: its get time is the wait."""
     if "get_ms" not in batches:
         return None
-    if batches["get_ms"].hasnans:
-        batches = batches[batches["get_ms"].notna()]
-    batch, wait_ms = batches["batch"].to_numpy(), batches["get_ms"].to_numpy()
+    known = ~np.isnan(batches["get_ms"])
+    batch, wait_ms = batches["batch"][known], batches["get_ms"][known]
     rising = (batch[1:] > batch[:-1]).all()
     columns = {"iteration": batch if rising else np.arange(1, len(batch) + 1)}
     if "stamp_ms" in batches:
-        elapsed_ms = _elapsed_ms(batches["stamp_ms"].to_numpy(), wait_ms)
+        elapsed_ms = _elapsed_ms(batches["stamp_ms"][known], wait_ms)
         # Whole milliseconds can put a start just before the one above it.
         columns["start_ms"] = np.maximum.accumulate(elapsed_ms + wait_ms[0] - wait_ms)
     return pd.DataFrame({**columns, "wait_ms": wait_ms}, copy=False)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -111,12 +112,15 @@ def _table(file: File, operators: list[_Operator]) -> pd.DataFrame:
     if len({operator.id for operator in operators}) < len(operators):
         raise ProfileError(f"{file.label}: an operator id appears twice.")
     operators.sort(key=lambda operator: operator.id)
-    table = pd.DataFrame([vars(operator) for operator in operators])
+    columns: dict[str, Any] = {
+        name: [getattr(operator, name) for operator in operators] for name in vars(operators[0])
+    }
     for name in ("workers", "queue_capacity"):
-        values = table[name].astype(np.float64)
-        table[name] = values.where(values > 0)
+        values = np.array(columns[name], dtype=np.float64)
+        columns[name] = np.where(values > 0, values, np.nan)
     mean_level = [np.mean(op.queue_levels) if op.queue_levels else np.nan for op in operators]
-    return table.assign(queue_use=np.array(mean_level) / table["queue_capacity"])
+    columns["queue_use"] = np.array(mean_level) / columns["queue_capacity"]
+    return pd.DataFrame(columns, copy=False)
 
 
 # The fullest source first.

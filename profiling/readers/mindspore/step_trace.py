@@ -7,7 +7,7 @@ import pandas as pd
 
 from ...errors import ProfileError
 from ...wording import counted
-from ..text import read_table
+from ..text import read_columns
 from ..tree import File
 
 _TICKS_PER_MS = 100_000
@@ -26,9 +26,8 @@ class StepTrace:
 
 
 def read_step_trace(file: File, notices: list[str]) -> StepTrace:
-    table = read_table(file, notices, numbers={**_REQUIRED, **_PARTS}, required=_REQUIRED)
-    rows = {str(name): table[name].to_numpy() for name in table.columns}
-    is_step = _step_rows(file, notices, rows, table.index.to_numpy())
+    rows, lines = read_columns(file, notices, numbers={**_REQUIRED, **_PARTS}, required=_REQUIRED)
+    is_step = _step_rows(file, notices, rows, lines)
     if not is_step.any():
         raise ProfileError(f"{file.label}: holds no steps.")
     order = np.flatnonzero(is_step)[np.argsort(rows["start"][is_step], kind="stable")]

@@ -23,7 +23,8 @@ class Sources:
 
     def find(self, pattern: str) -> list[File]:
         """The files whose whole name matches, the last by name first: exports carry a date."""
-        found = [file for file in self.files if re.fullmatch(pattern, file.name, re.I)]
+        fits = re.compile(pattern, re.I).fullmatch
+        found = [file for file in self.files if fits(file.name)]
         return sorted(found, key=lambda file: file.name.lower(), reverse=True)
 
     def read(self, pattern: str, read: Callable[[File], T | None]) -> T | None:

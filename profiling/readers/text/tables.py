@@ -1,12 +1,13 @@
 """CSV files with a header."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ...errors import ProfileError
-from ...model import Flags
+from ...model import Flags, Ints
 from ..tree import File
 from .cells import as_numbers, as_thousandths, known
 from .damage import Ending, Skipped, ending_notices, judge_last_number, rounded_cause
@@ -35,6 +36,22 @@ def read_table(
     notice. Raises ProfileError without a header that has all `required` columns, or if only
     damaged rows follow it.
     """
+    columns, lines = read_columns(
+        file, notices, numbers=numbers, stamps=stamps, texts=texts, required=required
+    )
+    return pd.DataFrame(columns, index=pd.Index(lines, name="line"), copy=False)
+
+
+def read_columns(
+    file: File,
+    notices: list[str],
+    *,
+    numbers: Columns = (),
+    stamps: Columns = (),
+    texts: Columns = (),
+    required: Collection[str] = (),
+) -> tuple[dict[str, Any], Ints]:
+    """As `read_table`, as arrays and their line numbers: quicker where every rank has a file."""
     text = read_text(file)
     if not text or text.isspace():
         raise ProfileError(f"{file.label}: the file is empty.")
@@ -59,12 +76,13 @@ def read_table(
         else:
             columns[name] = pd.array(known(cells), dtype="str")
 
-    table = pd.DataFrame(columns, index=pd.Index(grid.lines, name="line"), copy=False)
-    keep = ~damage.rows & table.notna().to_numpy().any(axis=1)
+    keep = ~damage.rows & np.any([pd.notna(values) for values in columns.values()], axis=0)
     if damage.rows.any() and not keep.any():
         raise ProfileError(f"{damage.notices()[0]} No row is left.")
     notices += damage.notices()
-    return table if keep.all() else table[keep]
+    if keep.all():
+        return columns, grid.lines
+    return {name: values[keep] for name, values in columns.items()}, grid.lines[keep]
 
 
 def _spellings(columns: Columns) -> dict[str, tuple[str, ...]]:
