@@ -41,11 +41,12 @@ else:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         seen = any(steps.sees_accelerator for steps in cluster.steps)
         usual = diagnosis.top.cause if diagnosis.top else "input"
-        measure = cluster.causes and link.pick(
+        causes = cluster.causes or [usual]
+        measure = link.pick(
             "measure",
             "Time per step in",
-            cluster.causes,
-            usual if usual in cluster.causes else cluster.causes[0],
+            causes,
+            usual if usual in causes else causes[0],
             st.segmented_control,
             format_func=lambda c: "Wait" if c == "input" else capitalized(cause_name(c, seen)),
             required=True,
@@ -54,9 +55,9 @@ else:
         if len(rows) > MOST_ROWS:
             groups = rank_groups(cluster)
             rows = groups[link.pick("group", f"{noun.capitalize()}s", list(groups), "all")]
-    if measure:
+    if cluster.causes:
         figure = heat_map(cluster, measure, rows)
-        widgets.step_chart(figure, f"Heat map of {noun}s and steps", on_click=select_cell)
+        widgets.click_chart(figure, f"Heat map of {noun}s and steps", on_click=select_cell)
         st.caption(
             f"Click a cell to select its {noun} on all pages. A cell that covers several "
             f"{noun}s or steps shows the most unusual of them."
@@ -66,14 +67,14 @@ else:
     if step is None or step not in cluster.numbers:
         step = int(cluster.numbers[np.nanmax(cluster.span_ms, axis=0).argmax()])
     widgets.section(f"All {noun}s in step {step}", "The longest step, or the one you clicked.")
-    widgets.step_chart(
+    widgets.click_chart(
         one_step_chart(cluster, step, rows),
         f"All {noun}s in one step",
         on_click=lambda point: link.choose("device", point["x"]),
     )
     if own_steps is not None:
         widgets.section(f"{capitalized(device_names([view.device]))} over all steps")
-        widgets.step_chart(
+        widgets.click_chart(
             steps_chart(own_steps.between(step_range), view.findings),
             f"One {noun} over all steps",
             on_click=lambda point: link.choose("step", widgets.clicked(point)[0]),

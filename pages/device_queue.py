@@ -19,7 +19,7 @@ if queue is not None and batches is not None:
     widgets.answer(queue_sentence(queue, view.findings, view.device.fetches is not None))
     widgets.figure_row(queue_figures(queue))
     widgets.section("Fill level (host side)", TERMS["device queue"])
-    widgets.step_chart(level_chart(batches, "level"), "Device queue level against capacity")
+    widgets.range_chart(level_chart(batches, "level"), "Device queue level against capacity")
     widgets.reduction_note(len(batches))
     widgets.chart(counts_chart(queue), "Empty, partial and full batches")
     if facts.framework == "MindSpore" and not facts.sink_mode:
@@ -59,5 +59,5 @@ if batches is not None and len(batches):
             if values is not None
         ]
         st.markdown(f"Mean per batch: {', '.join(means)}.")
-        widgets.step_chart(batch_times_chart(batches), "Get, push and total time of each batch")
+        widgets.range_chart(batch_times_chart(batches), "Get, push and total time of each batch")
     widgets.download(batches, "All batches")

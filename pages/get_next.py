@@ -26,7 +26,7 @@ else:
     widgets.answer(wait_sentence(view.figures))
     widgets.figure_row(wait_figures(wait))
     widgets.section("Wait per step", TERMS["wait"])
-    widgets.step_chart(wait_chart(fetches, wait, view.findings), "Wait in each step")
+    widgets.range_chart(wait_chart(fetches, wait, view.findings), "Wait in each step")
     widgets.reduction_note(len(fetches))
 
     left, right = st.columns(2, gap="large")
@@ -40,7 +40,7 @@ else:
         else:
             st.markdown(f"Empty for **{queue.empty:,}** of {queue.batches:,} fetches.")
             figure = level_chart(fetches, "queue_level").update_layout(height=230)
-            widgets.step_chart(figure, "Get-next queue level in each step")
+            widgets.range_chart(figure, "Get-next queue level in each step")
 
     widgets.section("Longest waits")
     widgets.table(longest_waits_table(fetches), "Longest waits")

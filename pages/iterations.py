@@ -25,32 +25,33 @@ if steps is None or view.model_steps is None:
         "`prof.step()` in each step.",
     )
 else:
-    lead = st.container()
-    counts = sorted({3, 5, 10, 20, 50, min(max(link.get_number("top") or 5, 1), MOST_ROWS)})
-    count = link.pick(
-        "top", "Slowest steps per model", counts, 5, st.segmented_control, required=True
-    )
+    count = min(max(link.get_number("top") or 5, 1), MOST_ROWS)
     models = [steps if own is view.model_steps else own for own in steps_by_model(device)]
     slowest = {
         own: view.diagnosis.with_culprits(device, slowest_steps(own, count, most=MOST_ROWS))
         for own in models
     }
     gaps = {own: found for own in models if (found := long_gaps(own, count))}
-    with lead:
-        widgets.answer(
-            slowest_sentence(steps, slowest[steps], [g for f in gaps.values() for g in f])
-        )
-        if device.facts.steps_inferred:
-            st.caption("This profile marks no steps, so they are inferred from its fetches.")
+    widgets.answer(slowest_sentence(steps, slowest[steps], [g for f in gaps.values() for g in f]))
+    if device.facts.steps_inferred:
+        st.caption("This profile marks no steps, so they are inferred from its fetches.")
 
-    widgets.section("Time per step", "Click a bar to see that step among its neighbours.")
-    widgets.step_chart(
-        steps_chart(steps, view.findings),
-        "Time per step by cause",
-        on_click=lambda point: link.choose("step", widgets.clicked(point)[0]),
-    )
-    if len(steps) > MOST_BARS:
-        st.caption("Each bar is the longest step of its stretch. Drag across some to see them all.")
+    widgets.section("Time per step", "Each step's time by cause, with the gap before it.")
+    figure = steps_chart(steps, view.findings)
+    if st.session_state.get("drag"):
+        widgets.range_chart(figure, "Time per step by cause")
+    else:
+        widgets.click_chart(
+            figure,
+            "Time per step by cause",
+            lambda point: link.choose("step", widgets.clicked(point)[0]),
+        )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.toggle("Drag to select a range", key="drag")
+        st.caption(
+            "Otherwise, a click on a bar opens that step among its neighbours."
+            + " Each bar is the longest step of its stretch." * (len(steps) > MOST_BARS)
+        )
 
     whole, opened = view.model_steps, link.get_number("step")
     if opened is None or not (whole.numbers == opened).any():
@@ -63,6 +64,8 @@ else:
         widgets.chart(figure.update_layout(height=260, dragmode=False), "The opened step")
 
     widgets.section("Slowest steps", "By duration, as msprof ranks them: ties at the cut are kept.")
+    counts = sorted({3, 5, 10, 20, 50, count})
+    link.pick("top", "Steps per model", counts, count, st.segmented_control, required=True)
     chosen_first = sorted(models, key=lambda own: own is not steps)
     listed = pd.concat(slow_steps_table(device, own, slowest[own]) for own in chosen_first)
 

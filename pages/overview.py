@@ -32,7 +32,7 @@ if diagnosis.findings:
     widgets.section("Findings", "Each costs 5% of wall time or more. No time is counted twice.")
     finding_cards(diagnosis.findings)
     if view.steps and len(view.steps) > 1:
-        widgets.step_chart(steps_chart(view.steps, view.findings), "Time per step by cause")
+        widgets.range_chart(steps_chart(view.steps, view.findings), "Time per step by cause")
 
 if device.fetches is not None and any(f.cause == "input" for f in diagnosis.losses):
     widgets.section("What if", "The measured times, replayed through the loader's queue.")
@@ -40,7 +40,7 @@ if device.fetches is not None and any(f.cause == "input" for f in diagnosis.loss
 
 if len(run.devices) > 1 and any(timing.wall_ms for timing in diagnosis.timings.values()):
     widgets.section("All devices", "Over the whole run. Click a bar to select that device.")
-    widgets.step_chart(
+    widgets.click_chart(
         devices_chart(diagnosis.timings, device_noun(run.devices)),
         "Each device's wall time by cause",
         on_click=lambda point: link.choose("device", point["x"]),

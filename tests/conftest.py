@@ -27,3 +27,10 @@ def cli(capsys):
         return (code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def demo(private_cache):
+    from profiling.catalog.demo_folder import demo_folder
+
+    return demo_folder()

@@ -58,6 +58,7 @@ def source_key(source: RunSource) -> str:
     """Worked out once per listing: pages ask on every click, and a run may have 1,000 parts."""
     key = _source_keys.get(id(source))
     if key is None:
-        key = _source_keys[id(source)] = digest([part_key(part, None) for part in source.parts])
+        parts = [part_key(part, None) for part in source.parts]
+        key = _source_keys[id(source)] = digest(parts, file_state(source.notes_file))
         weakref.finalize(source, _source_keys.pop, id(source), None)
     return key

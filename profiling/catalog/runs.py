@@ -16,7 +16,7 @@ from ..readers.discovery import RunSource, checked_path
 from ..readers.merge import merge_readings
 from ..readers.tree import is_within, run_folder
 from . import disk
-from .identity import code_digest, digest, file_state, source_key
+from .identity import code_digest, digest, source_key
 from .loading import in_background, read_parts
 from .memory import MEMORY
 from .parts import may_pass
@@ -132,8 +132,7 @@ class Catalog:
     ) -> dict[str, Any]:
         """`compute()` as JSON on disk, until the run's files, its run.json or our code change."""
         files = source_key(source)
-        notes = file_state(source.notes_file)
-        entry = digest(key, source.name, files, notes, self.fetch_label, code_digest())
+        entry = digest(key, source.name, files, self.fetch_label, code_digest())
 
         def compute_and_store() -> dict[str, Any]:
             result: dict[str, Any] = json.loads(json.dumps(compute()))  # as a hit will give it

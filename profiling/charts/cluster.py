@@ -60,7 +60,7 @@ def heat_map(cluster: Cluster, cause: Cause, rows: Ints, show_hosts: bool = True
         ).tolist(),
         text=[f"{value:.3g}" if value < 1000 else f"{value:,.0f}" for value in cell_ms[known]],
         mode="markers",
-        marker={"color": "rgba(0,0,0,0)", "size": 14, "symbol": "square"},
+        marker={"color": "rgba(0,0,0,0)", "size": 2},
         hovertemplate=noun + " %{customdata[0]}, step %{customdata[1]}: %{text} ms<extra></extra>",
     )
     stages = [cluster.devices[group[0]].facts.stage for group in groups]
@@ -84,8 +84,6 @@ def heat_map(cluster: Cluster, cause: Cause, rows: Ints, show_hosts: bool = True
     return figure.update_layout(
         showlegend=False,
         margin={"t": 10},
-        dragmode="select",
-        selectdirection="h",
         hoverdistance=-1,
     )
 

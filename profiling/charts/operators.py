@@ -1,6 +1,8 @@
 """The input pipeline as a graph, from its sources on the left to the training loop."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -108,8 +110,8 @@ def queue_history_chart(operators: pd.DataFrame) -> go.Figure | None:
     return figure.update_layout(showlegend=False, margin={"t": 10})
 
 
-def _label(row: dict, guilty: bool) -> str:  # type: ignore[type-arg]
-    workers, use, cores = (row.get(name) for name in ("workers", "queue_use", "cpu_cores"))
+def _label(row: Mapping[Any, Any], guilty: bool) -> str:
+    workers, use, cores = (row.get(name, np.nan) for name in ("workers", "queue_use", "cpu_cores"))
     lines = [
         f"<b>{as_text(row['name'])}</b> (id {row['id']})",
         counted(int(workers), "worker") if pd.notna(workers) else f"workers {UNKNOWN}",

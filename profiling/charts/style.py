@@ -42,9 +42,7 @@ def new_figure(
 
 
 def step_figure(y_title: str, first: int, last: int, height: int = 300) -> go.Figure:
-    """Steps along x. Dragging selects a range of them."""
     figure = new_figure("Step", y_title, height)
-    figure.update_layout(dragmode="select", selectdirection="h")
     figure.update_xaxes(tickformat=",d", dtick=1 if last - first < 12 else None, showgrid=False)
     figure.update_yaxes(rangemode="tozero", fixedrange=True)
     return figure

@@ -161,5 +161,5 @@ def _measure_row(measure: Measure) -> dict[str, str]:
 def _without_unknown_columns(table: pd.DataFrame) -> pd.DataFrame:
     table = table.dropna(axis="columns", how="all")
     # Only a column with a unit holds fractions; an unknown value makes floats of the others.
-    counts = [name for name in table.select_dtypes("floating") if not name.endswith(")")]
+    counts = [name for name in table.select_dtypes(float).columns if not name.endswith(")")]
     return table.astype(dict.fromkeys(counts, "Int64"), errors="ignore")

@@ -39,7 +39,7 @@ def filtered(rows: list[ReviewRow]) -> list[ReviewRow]:
         if wanted := column.multiselect(name.capitalize(), options, placeholder="All"):
             kept = [row for row in kept if getattr(row, name) in wanted]
     days = [_day(row) for row in rows]
-    span = dates.date_input("Dates", (), min(days), max(*days, date.today()), format="YYYY-MM-DD")
+    span = dates.date_input("Dates", [], min(days), max(*days, date.today()), format="YYYY-MM-DD")
     if span:
         kept = [row for row in kept if span[0] <= _day(row) <= (*span, date.max)[1]]
     return kept

@@ -28,17 +28,18 @@ _TEAM_PAGES = (
     ("review", "Review", "leaderboard", "Where does the team lose most?"),
 )
 
-_LOGO = """<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 150 32" width="150" height="32">
-<g fill="#2B8CCB"><rect y="16" width="6" height="12"/><rect x="8" y="16" width="6" height="12"/>
-<rect x="16" y="16" width="6" height="12"/>
-<text x="30" y="25" font-family="sans-serif" font-size="20" font-weight="700">Stallscope</text></g>
-<rect x="8" y="3" width="6" height="12" fill="#E69F00"/></svg>"""
+# Drawn here: Streamlit would fetch a named page icon from a font service.
+_SVG = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {0} 32" width="{0}">{1}</svg>'
+_BARS = (
+    '<path d="M3 17h7v12H3zM12 17h7v12h-7zM21 17h7v12h-7z" fill="#2B8CCB"/>'
+    '<path d="M12 3h7v13h-7z" fill="#E69F00"/>'
+)
+_NAME = '<text x="36" y="26" style="font: 700 20px sans-serif" fill="#2B8CCB">Stallscope</text>'
+_ICON, _LOGO = _SVG.format(32, _BARS), _SVG.format(165, _BARS + _NAME)
 
 
 def run_dashboard(pages_folder: Path, settings: Settings) -> None:
-    st.set_page_config(
-        page_icon=":material/troubleshoot:", layout="wide", initial_sidebar_state=320
-    )
+    st.set_page_config(page_icon=_ICON, layout="wide", initial_sidebar_state=320)
     st.logo(_LOGO, size="large")
     pages = [
         st.Page(

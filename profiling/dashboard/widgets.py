@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
+from pandas.api.types import is_float_dtype
 
 from ..charts.export import as_csv, cell_text
 from ..charts.key_figures import Figure
@@ -41,25 +42,46 @@ def chart(figure: go.Figure, description: str) -> None:
     st.plotly_chart(figure, config=_PLOTLY, alt=description, key=description)
 
 
-def step_chart(
-    figure: go.Figure, description: str, on_click: Callable[[dict[str, Any]], None] | None = None
+def range_chart(figure: go.Figure, description: str) -> None:
+    """Dragging across it selects a range of steps."""
+
+    def choose_range(selection: dict[str, Any]) -> None:
+        for box in selection["box"][:1]:
+            link.choose_range(math.ceil(min(box["x"])), math.floor(max(box["x"])))
+
+    figure.update_layout(dragmode="select", selectdirection="h")
+    _selectable(figure, description, "box", choose_range)
+
+
+def click_chart(
+    figure: go.Figure, description: str, on_click: Callable[[dict[str, Any]], None]
 ) -> None:
-    """Dragging across it selects a range of steps. A click calls `on_click` with the point."""
+    """A chart takes clicks or ranges: Streamlit reports no clicks where a drag selects."""
+
+    def click(selection: dict[str, Any]) -> None:
+        for point in selection["points"][:1]:
+            on_click(point)
+
+    figure.update_layout(dragmode="pan").update_xaxes(fixedrange=True).update_yaxes(fixedrange=True)
+    _selectable(figure, description, "points", click)
+
+
+def _selectable(
+    figure: go.Figure,
+    description: str,
+    mode: Literal["box", "points"],
+    on_select: Callable[[dict[str, Any]], None],
+) -> None:
     # A new key after each use drops the old selection, which would grey the rest out.
-    key = f"{description} {st.session_state.get('selections', 0)}"
+    uses = f"uses of {description}"
+    key = f"{description} {mode} {st.session_state.get(uses, 0)}"
 
     def selected() -> None:
-        selection = st.session_state[key]["selection"]
-        st.session_state["selections"] = st.session_state.get("selections", 0) + 1
-        if selection["box"] and figure.layout.dragmode == "select":
-            low, high = sorted(selection["box"][0]["x"])
-            link.choose_range(math.ceil(low), math.floor(high))
-        elif selection["points"] and on_click is not None:
-            on_click(selection["points"][0])
+        st.session_state[uses] = st.session_state.get(uses, 0) + 1
+        on_select(st.session_state[key]["selection"])
 
-    modes: Any = ("box",) if on_click is None else ("box", "points")
     st.plotly_chart(
-        figure, config=_PLOTLY, alt=description, key=key, on_select=selected, selection_mode=modes
+        figure, config=_PLOTLY, alt=description, key=key, on_select=selected, selection_mode=mode
     )
 
 
@@ -79,7 +101,7 @@ def reduction_note(count: int) -> None:
 
 def table(rows: pd.DataFrame, name: str, **arguments: Any) -> None:
     """With a CSV download of the unrounded values."""
-    decimals = list(rows.select_dtypes("floating"))
+    decimals = [name for name in rows.columns if is_float_dtype(rows[name])]
     shown: Any = rows
     if rows.size <= _MOST_STYLED_CELLS:
         shown = rows.style.format(cell_text, subset=decimals, na_rep=UNKNOWN)

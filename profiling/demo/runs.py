@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..model import Floats
 from . import kineto, mindspore, msprof, recording
 from .simulation import Timeline, jittered, simulate
 
@@ -28,7 +29,7 @@ def _classifier(job: Path, rng: np.random.Generator) -> None:
     starved[2] *= 4.3
     restarting[:, 40::40] = 1500
     # Each with its slow operator by rank.
-    weeks = (
+    weeks: tuple[tuple[str, Floats, dict[int, int]], ...] = (
         ("1-rank-2-starved", starved, {2: 1}),
         ("2-epoch-stalls", restarting, dict.fromkeys(range(8), 3)),
         ("3-mended", mended, {}),

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import pandas as pd
+import numpy as np
 
 from . import thresholds
 from .context import Context
@@ -134,9 +134,10 @@ def _more_workers(context: Context) -> Advice:
     else:
         name = operator_name(context.device, context.operator)
         cure = f"Raise `num_parallel_workers` on {name}."
-        cores, workers = row.get("cpu_cores"), row.get("workers")
-        busy = pd.notna(cores) and pd.notna(workers)
-        if busy and cores >= thresholds.BUSY_WORKER_CORES * workers and "Map" in name:
+        cores, workers = (
+            row.reindex(["cpu_cores", "workers"]).astype("Float64").to_numpy(float, na_value=np.nan)
+        )
+        if cores >= thresholds.BUSY_WORKER_CORES * workers and "Map" in name:
             cure += " If it runs Python code, also set `python_multiprocessing=True`."
     if context.loss.holds_up_others:
         cure += (

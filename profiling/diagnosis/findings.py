@@ -131,7 +131,7 @@ def _in_words(context: Context) -> Finding:
 
 def _gain(context: Context) -> str | None:
     prediction = recommend(context.run, context.device)
-    if prediction is None:
+    if prediction is None or prediction.workers is None:
         return None
     return (
         f"With {counted(prediction.workers, 'worker')}, expect about {prediction.speedup:.1f}× "

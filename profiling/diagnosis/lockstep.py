@@ -51,7 +51,8 @@ class Lockstep:
     def with_shared_input(self) -> "Lockstep":
         """As if every device had waited as long for data as the one that waited longest."""
         input_ms = self.parts["input"]
-        parts = self.parts | {"input": np.broadcast_to(input_ms.max(axis=0), input_ms.shape)}
+        parts = dict(self.parts)
+        parts["input"] = np.broadcast_to(input_ms.max(axis=0), input_ms.shape)
         if "communication" in parts:
             parts["communication"] = (parts["communication"] - (parts["input"] - input_ms)).clip(0)
         return Lockstep(self.cluster, self.warm_up, parts)

@@ -27,7 +27,8 @@ def merge_readings(source: RunSource, readings: Sequence[Reading]) -> Run:
     if not found:
         raise ProfileError(" ".join(notices[:5]) or f"{source.name}: its files hold no data.")
 
-    devices, repeats = [], []
+    devices: list[Device] = []
+    repeats: list[tuple[Part, Device]] = []
     for by_reader in found.values():
         joined = [_join_cycles(cycles, repeats, notices) for cycles in by_reader.values()]
         devices.append(joined[0] if len(joined) == 1 else _join_formats(joined))
@@ -54,13 +55,14 @@ def _join_cycles(
 ) -> Device:
     device = cycles[0][1]
     for part, later in cycles[1:]:
-        if later.iterations is None or device.iterations is None:
+        known = device.iterations
+        if later.iterations is None or known is None:
             device = _join_formats([device, later])
-        elif _is_copy(device.iterations, later.iterations):
+        elif _is_copy(known, later.iterations):
             notices.append(f"{part.files[0].label}: a copy of steps already read; counted once.")
         elif later.facts.steps_inferred:
-            device = _append(device, later, int(device.iterations["iteration"].max()) + 1)
-        elif later.iterations["iteration"].isin(device.iterations["iteration"]).any():
+            device = _append(device, later, int(known["iteration"].max()) + 1)
+        elif later.iterations["iteration"].isin(known["iteration"]).any():
             repeats.append((part, later))
         else:
             device = _append(device, later, 0)

@@ -68,6 +68,6 @@ def _environment(autoescape: bool, **filters: object) -> Environment:
         chart_json=_chart_json,
         finding_title=finding_title,
         finding_lines=finding_lines,
-        **filters,  # type: ignore[arg-type]
+        **filters,
     )
     return environment

@@ -1,0 +1,155 @@
+"""Each pattern on one device, and the cases that other viewers get wrong."""
+
+import numpy as np
+import pytest
+
+from profiling import open_run, summarize
+from profiling.demo import kineto, mindspore
+from profiling.demo.simulation import simulate
+from profiling.diagnosis.diagnose import diagnose
+from tests.runs import device_of, played, run_of, times
+
+STEP = np.arange(120)
+
+
+def found(run):
+    return [(finding.cause, finding.pattern) for finding in diagnose(run).findings]
+
+
+def test_one_slow_batch_in_four_loses_half_although_the_median_wait_is_nothing():
+    waits = {"wait_ms": np.tile([400.0, 0, 0, 0], 25), "rest_ms": 100.0}
+
+    (finding,) = diagnose(run_of(device_of(waits, uses_worker_processes=True))).findings
+
+    assert (finding.cause, finding.pattern, finding.period) == ("input", "periodic", 4)
+    assert finding.cost_share == pytest.approx(0.5, abs=0.01)
+    assert finding.device_hours_per_day == pytest.approx(12, abs=0.2)
+    assert "With 8 workers" in finding.gain
+    assert "prefetching" in finding.will_not_help
+
+
+@pytest.mark.parametrize(
+    ("load_ms", "compute_ms", "cause", "pattern", "from_step"),
+    [
+        (5 + 0.5 * STEP, 60, "input", "drift", None),
+        (1, 60 + 0.5 * STEP, "compute", "drift", None),
+        (np.where(STEP < 50, 1, 40), 60, "input", "shift", 51),
+        (1, np.where(STEP < 70, 60, 90), "compute", "shift", 71),
+        (np.where(STEP < 30, 80, 1), 60, "input", "cold_start", 1),
+        (np.where(np.isin(STEP, [9, 31, 70, 88]), 500, 1), 60, "input", "spikes", None),
+        (1, np.where(STEP % 20 == 19, 460, 60), "compute", "periodic", None),
+        (np.where(STEP % 30 == 0, 700, 1), 60, "input", "epoch_start", None),
+        (30, 60, "input", "steady", None),
+    ],
+)
+def test_a_planted_pattern_is_named(load_ms, compute_ms, cause, pattern, from_step):
+    run = played(times(load_ms, 120), times(compute_ms, 120, seed=1))
+
+    (finding,) = diagnose(run).findings
+
+    assert (finding.cause, finding.pattern) == (cause, pattern)
+    assert from_step in (None, finding.from_step)
+
+
+def test_several_findings_share_the_time_without_counting_any_twice():
+    load_ms = np.where(STEP % 40 == 10, 1230.0, 30)
+    compute_ms = np.where(STEP % 15 == 14, 360.0, 60)
+    wall_ms = load_ms.sum() + compute_ms.sum()
+
+    findings = diagnose(played(load_ms, compute_ms)).findings
+
+    assert {(f.pattern, f.period): f.cost_share * wall_ms for f in findings} == pytest.approx(
+        {("steady", None): 3600, ("epoch_start", 40): 3600, ("periodic", 15): 2400}
+    )
+
+
+def test_warm_up_is_reported_and_never_makes_the_verdict():
+    compute_ms = times(70, 100)
+    compute_ms[0, :3] = (1800, 700, 300)
+
+    diagnosis = diagnose(played(times(20, 100), compute_ms, workers=2))
+
+    assert diagnosis.verdict == "healthy"
+    assert [(f.pattern, f.device_hours_per_day) for f in diagnosis.findings] == [("warm_up", None)]
+
+
+def test_a_queue_filled_during_warm_up_does_not_make_a_shortfall_a_shift():
+    compute_ms = times(50, 120)
+    compute_ms[0, 0] = 2000
+
+    run = played(times(70, 120), compute_ms, workers=1, prefetch_factor=6)
+
+    assert diagnose(run).top.pattern == "steady"
+
+
+def test_hand_over_counts_in_the_wait_share_and_makes_no_finding():
+    summary = summarize(played(times(2, 150), times(10, 150), workers=4))
+
+    assert summary["devices"][0]["wait_share"] > 0.1
+    assert (summary["verdict"], summary["findings"]) == ("healthy", [])
+    assert summary["sentence"] == "Not waiting for data; the rest was not measured."
+
+
+def test_with_few_steps_the_share_is_given_and_nothing_else_is_claimed():
+    diagnosis = diagnose(played(times(40, 3), times(60, 3)))
+
+    assert (diagnosis.verdict, diagnosis.tentative) == ("input", True)
+    assert (diagnosis.top.pattern, diagnosis.top.device_hours_per_day) == (None, None)
+    assert "3 steps" in diagnosis.sentence
+
+
+def test_without_waits_a_run_is_unknown_and_not_healthy():
+    diagnosis = diagnose(run_of(device_of({"duration_ms": times(50, 40)[0]})))
+
+    assert diagnosis.verdict == "unknown"
+    assert "stallscope record" in diagnosis.next_action
+
+
+@pytest.mark.parametrize(("communication_ms", "verdict"), [(20, "healthy"), (30, "communication")])
+def test_steady_communication_is_a_loss_from_a_quarter_of_the_time(communication_ms, verdict):
+    steps = {"wait_ms": np.zeros(30), "communication_ms": communication_ms}
+
+    run = run_of(device_of(steps | {"compute_ms": 100.0 - communication_ms}))
+
+    assert diagnose(run).verdict == verdict
+
+
+def test_recorded_garbage_collection_is_no_guess():
+    pause_ms = np.where(np.isin(STEP, [11, 30, 71, 103]), 300.0, 0)
+    steps = {"wait_ms": 0.1, "rest_ms": 50 + pause_ms}
+
+    guessed, known = (
+        diagnose(run_of(device_of(columns))).top for columns in (steps, steps | {"gc_ms": pause_ms})
+    )
+
+    assert "may be garbage collection" in guessed.advice
+    assert "recorded garbage collections" in known.evidence
+
+
+@pytest.mark.parametrize(("slow_transfer", "verdict"), [(False, "input"), (True, "transfer")])
+def test_the_device_queue_tells_a_slow_pipeline_from_a_slow_transfer(
+    tmp_path, slow_transfer, verdict
+):
+    (timeline,) = simulate(times(30, 100), times(18, 100), workers=1)
+    mindspore.write_sink_mode(tmp_path, timeline, slow_transfer=slow_transfer)
+
+    assert found(open_run(tmp_path)) == [(verdict, "steady")]
+
+
+@pytest.mark.parametrize(("load_ms", "operators"), [(30, [2]), (5, [])])
+def test_an_operator_is_blamed_only_once_a_wait_is_established(tmp_path, load_ms, operators):
+    (timeline,) = simulate(times(load_ms, 100), times(18, 100), workers=1)
+    mindspore.write_iterator_mode(tmp_path, timeline)
+    mindspore.write_pipeline(tmp_path, bottleneck=2)
+
+    assert [finding.operator for finding in diagnose(open_run(tmp_path)).findings] == operators
+
+
+def test_unpinned_copies_get_pin_memory_as_their_cure(tmp_path):
+    timelines = simulate(times(20, 30), times(60, 30), workers=4)
+    kineto.write_traces(tmp_path, timelines, kineto.Capture(copy_ms=15, pinned=False))
+
+    finding = diagnose(open_run(tmp_path)).top
+
+    assert finding.cause == "transfer"
+    assert "pin_memory=True" in finding.advice

@@ -1,0 +1,103 @@
+"""Who holds a synchronous job up."""
+
+import numpy as np
+import pytest
+
+from profiling.diagnosis.diagnose import diagnose
+from tests.runs import device_of, played, run_of, times
+
+
+def blamed(run):
+    return [(f.cause, f.pattern, f.devices) for f in diagnose(run).findings]
+
+
+def job(ranks, steps=100):
+    return times(10, steps, ranks=ranks), times(60, steps, ranks=ranks, seed=1)
+
+
+@pytest.mark.parametrize("ranks", [2, 8])
+@pytest.mark.parametrize("collectives", [True, False])
+def test_a_rank_late_from_input_is_named_once_for_all_that_it_holds_up(ranks, collectives):
+    load_ms, compute_ms = job(ranks)
+    load_ms[1] *= 12
+
+    run = played(load_ms, compute_ms, workers=1, collectives=collectives)
+
+    assert blamed(run) == [("input", "steady", (1,))]
+    assert diagnose(run).top.device_hours_per_day == pytest.approx(12 * ranks, rel=0.1)
+
+
+def test_a_rank_late_from_compute_is_named_and_its_balanced_twin_blames_nobody():
+    load_ms, compute_ms = job(4)
+    assert blamed(played(load_ms, compute_ms, workers=1)) == []
+
+    compute_ms[1] *= 1.5
+    assert blamed(played(load_ms, compute_ms, workers=1)) == [("compute", "steady", (1,))]
+
+
+def test_a_slow_host_is_all_of_its_ranks():
+    load_ms, compute_ms = job(32)
+    compute_ms[8:16] *= 1.3
+
+    run = played(load_ms, compute_ms, workers=1)
+
+    assert blamed(run) == [("compute", "steady", tuple(range(8, 16)))]
+
+
+def test_pauses_on_a_random_rank_blame_nobody_and_offer_a_guess():
+    load_ms, compute_ms = job(8, 200)
+    rng = np.random.default_rng(2)
+    compute_ms[rng.integers(8, size=20), rng.choice(200, 20, replace=False)] += 300
+
+    (finding,) = diagnose(played(load_ms, compute_ms, workers=1)).findings
+
+    assert (finding.cause, finding.pattern, finding.devices) == ("compute", "rotating", ())
+    assert "guess is garbage collection" in finding.advice
+
+
+def test_a_checkpoint_on_one_rank_is_its_period_although_all_ranks_jitter():
+    compute_ms = times(60, 100, ranks=8, jitter=0.06)
+    compute_ms[0, 19::20] += 400
+
+    top = diagnose(played(job(8)[0], compute_ms, workers=1)).top
+
+    assert (top.pattern, top.period, top.devices) == ("periodic", 20, (0,))
+
+
+def test_loaders_that_are_all_too_slow_make_no_straggler():
+    run = played(times(120, 200, ranks=4, jitter=0.1), job(4, 200)[1], workers=1)
+
+    assert blamed(run) == [("input", "steady", (0, 1, 2, 3))]
+
+
+def test_a_late_start_of_profiling_is_no_straggler():
+    load_ms, compute_ms = job(4, 8)
+    compute_ms[2, 0] += 25
+
+    assert blamed(played(load_ms, compute_ms, workers=1)) == []
+
+
+def test_ranks_that_run_on_their_own_hold_nobody_up():
+    fed = device_of({"wait_ms": np.zeros(50), "rest_ms": 10.0}, 0)
+    starved = device_of({"wait_ms": np.full(50, 10.0), "rest_ms": 10.0}, 1)
+
+    (finding,) = diagnose(run_of(fed, starved)).findings
+
+    assert (finding.devices, finding.holds_up_others) == ((1,), False)
+    assert finding.device_hours_per_day == pytest.approx(12)
+
+
+def test_a_heavier_stage_is_uneven_stages_and_no_straggler():
+    devices = [
+        device_of(
+            {"wait_ms": np.zeros(20), "compute_ms": own_ms, "communication_ms": 110 - own_ms},
+            rank,
+            stage=rank // 2,
+        )
+        for rank, own_ms in enumerate([40.0, 40, 100, 100])
+    ]
+
+    (finding,) = diagnose(run_of(*devices)).findings
+
+    assert (finding.pattern, finding.devices) == ("stage_imbalance", ())
+    assert finding.cost_share == pytest.approx(30 / 110)

@@ -1,0 +1,112 @@
+import json
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from profiling.diagnosis.comparison import compare
+from profiling.diagnosis.diagnose import diagnose
+from profiling.diagnosis.sides import side_of
+from profiling.model import Notes
+from tests.runs import device_of, played, run_of, times
+
+
+def compared(before, after):
+    return compare(*(side_of(run, diagnose(run)) for run in (before, after)))
+
+
+def steady(step_ms, steps=100, seed=0, **fields):
+    columns = {"wait_ms": 0.1, "rest_ms": times(step_ms, steps, seed=seed)[0]}
+    return run_of(device_of(columns), **fields)
+
+
+def test_few_pairs_of_one_job_are_called_changed_although_steps_are_correlated():
+    rng = np.random.default_rng(5)
+
+    def run(steps, correlation, spread):
+        noise = lfilter(
+            [np.sqrt(1 - correlation**2)], [1, -correlation], rng.normal(size=steps + 50)
+        )
+        wait_ms = 150.0 * (rng.random(steps) < 0.03)
+        return run_of(device_of({"wait_ms": wait_ms, "rest_ms": 80 * np.exp(spread * noise[50:])}))
+
+    changed = covered = 0
+    for _ in range(200):
+        job = int(rng.integers(30, 300)), rng.uniform(0, 0.9), rng.uniform(0.02, 0.2)
+        result = compared(run(*job), run(*job))
+        changed += result.verdict != "no_clear_change"
+        covered += not result.step_time_change.excludes_zero
+
+    assert changed <= 10
+    assert covered >= 188
+
+
+def test_a_real_change_is_found_and_a_tiny_one_does_not_matter():
+    slower = compared(steady(100), steady(106, seed=1))
+    tiny = compared(steady(100, 5000), steady(101, 5000, seed=1))
+
+    assert slower.verdict == "slower"
+    assert slower.step_time_change.low < 0.06 < slower.step_time_change.high
+    assert (tiny.verdict, tiny.step_time_change.excludes_zero) == ("no_clear_change", True)
+
+
+def test_warm_up_is_left_out():
+    compute_ms = times(60, 60)
+    compute_ms[0, :2] = (3000, 500)
+
+    result = compared(played(times(1, 60), compute_ms), played(times(1, 60), times(60, 60, seed=3)))
+
+    assert abs(result.step_time_change.value) < 0.02
+
+
+def test_a_mended_straggler_is_faster_through_its_cause_and_not_through_communication():
+    load_ms, compute_ms = times(10, 80, ranks=4), times(60, 80, ranks=4, seed=1)
+    starved_ms = load_ms * np.array([[1], [1], [12], [1]])
+
+    result = compared(
+        played(starved_ms, compute_ms, workers=1), played(load_ms, compute_ms, workers=1)
+    )
+
+    assert (result.verdict, result.main_source) == ("faster", "input")
+    assert ([f.devices for f in result.fixed], result.remaining, result.new) == ([(2,)], [], [])
+
+
+def test_throughput_decides_where_samples_per_step_differ():
+    small = steady(100, notes=Notes(samples_per_step=32))
+    large = steady(150, seed=1, notes=Notes(samples_per_step=64))
+
+    result = compared(small, large)
+
+    assert result.verdict == "faster"
+    assert result.step_time_change.value == pytest.approx(0.5, abs=0.02)
+    assert result.sample_time_change.value == pytest.approx(-0.25, abs=0.01)
+
+
+def test_it_abstains_under_five_steps():
+    result = compared(steady(100, 4), steady(300))
+
+    assert (result.verdict, result.step_time_change.low) == ("no_clear_change", None)
+    assert result.sentence.startswith("Too few steps")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "through"),
+    [
+        ("pytorch/recorded/starved", "pytorch/recorded/fixed", "faster", "input"),
+        ("mindspore/recorded/slow_map", "mindspore/recorded/slow_map_fixed", "faster", "input"),
+        ("pytorch/compare/aa_quiet/a", "pytorch/compare/aa_quiet/b", "no_clear_change", None),
+        (
+            "pytorch/compare/ab_compute_10pct/a",
+            "pytorch/compare/ab_compute_10pct/b",
+            "slower",
+            "compute",
+        ),
+        ("mindspore/sink/sink_healthy", "pytorch/recorded/starved", "slower", "input"),
+    ],
+)
+def test_sample_pairs(cli, samples, before, after, verdict, through):
+    code, out, _ = cli("compare", samples / before, samples / after, "--json")
+
+    result = json.loads(out)
+    assert (code, result["verdict"], result["through"]) == (0, verdict, through)
+    assert "run-to-run" in result["caveat"]
