@@ -101,7 +101,7 @@ def reduction_note(count: int) -> None:
 
 def table(rows: pd.DataFrame, name: str, **arguments: Any) -> None:
     """With a CSV download of the unrounded values."""
-    decimals = [name for name in rows.columns if is_float_dtype(rows[name])]
+    decimals: list[Any] = [name for name in rows.columns if is_float_dtype(rows[name])]
     shown: Any = rows
     if rows.size <= _MOST_STYLED_CELLS:
         shown = rows.style.format(cell_text, subset=decimals, na_rep=UNKNOWN)
