@@ -104,7 +104,9 @@ def _irregular_batches(rows: Rows) -> Rows:
         rows = {name: values[by_time] for name, values in rows.items()}
     groups = {name: rows_of(rows, name) for name in (*_TIME_ROWS, "level")}
     keys = {name: _batch_keys(own["batch"]) for name, own in groups.items() if len(own["batch"])}
-    every_key = np.unique(np.concatenate(list(keys.values())))
+    # Sorted by hand: np.unique hashes, which takes seconds for millions of keys.
+    every_key = np.sort(np.concatenate(list(keys.values())))
+    every_key = every_key[np.diff(every_key, prepend=-1) > 0]
 
     columns: Rows = {"batch": every_key >> 32}
     for name, own_keys in keys.items():

@@ -64,7 +64,7 @@ def _rows_by_time(steps: Rows, start_ms: Floats, wait_ms: Floats) -> Ints | None
     end_ms = start_ms + wait_ms
     rows = np.minimum(np.searchsorted(step_end_ms, end_ms), len(step_end_ms) - 1)
     placed = (end_ms <= step_end_ms[rows]) & (end_ms >= begin_ms[rows])
-    if 2 * len(np.unique(rows[placed])) < min(len(step_end_ms), len(wait_ms)):
+    if 2 * np.count_nonzero(np.bincount(rows[placed])) < min(len(step_end_ms), len(wait_ms)):
         return None
     # On unrelated clocks that happen to overlap, long waits straddle the ends of steps.
     inside = (rows == 0) | (start_ms >= begin_ms[rows] - _CLOCK_SLACK_MS)
