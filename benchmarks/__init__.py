@@ -1,0 +1,1 @@
+"""Measurements of Stallscope's speed and accuracy. Nothing here is installed with it."""

@@ -1,0 +1,1 @@
+"""Speed at full size: each row is measured beside its peer, and its result is checked."""
