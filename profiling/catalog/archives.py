@@ -1,6 +1,8 @@
-"""Unpacks a .zip or .tar.gz into a folder: plain files only, inside it, and within limits."""
+"""Unpacks a .zip, .tar or .tar.gz into a folder: plain files only, inside it, and within limits."""
 
+import errno
 import gzip
+import os
 import re
 import shutil
 import stat
@@ -17,7 +19,7 @@ from typing import IO, Any, NamedTuple
 from .. import limits
 from ..errors import ProfileError
 
-SUFFIX = re.compile(r"\.(zip|tar\.gz|tgz)$", re.IGNORECASE)
+SUFFIX = re.compile(r"\.(zip|tar|tar\.gz|tgz)$", re.IGNORECASE)
 
 _BLOCK_BYTES = 2**20
 _MAX_TAR_HEADER_BYTES = 2**20
@@ -78,8 +80,8 @@ class _Watched:
         return getattr(self._stream, name)
 
 
-def extract(name: str, archive: IO[bytes], folder: Path) -> int:
-    """Returns the bytes written. Raises ProfileError, or OSError if `folder` cannot take them."""
+def extract(name: str, archive: IO[bytes], folder: Path) -> None:
+    """Raises ProfileError, or OSError if `folder` cannot take the files."""
     members = _zip_members if name.lower().endswith(".zip") else _tar_members
     size = 0
     try:
@@ -91,7 +93,6 @@ def extract(name: str, archive: IO[bytes], folder: Path) -> int:
         raise ProfileError(f"{name}: refused, because the archive {reason}.") from reason
     except _DAMAGE as error:
         raise ProfileError(f"{name}: the archive cannot be unpacked ({error}).") from error
-    return size
 
 
 def _zip_members(archive: IO[bytes]) -> Iterator[_Member]:
@@ -165,6 +166,9 @@ def _names_a_drive(step: str) -> bool:
 
 def _write(member: _Member, folder: Path) -> None:
     target = _path_inside(folder, member.name)
+    # Asked first, since others share the disk that a failing write would have filled.
+    if member.size > _BLOCK_BYTES and member.size > shutil.disk_usage(folder).free:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     try:
         if member.open is not None and (content := member.open()) is not None:
             target.parent.mkdir(parents=True, exist_ok=True)

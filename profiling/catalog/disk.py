@@ -16,7 +16,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 import platformdirs
 
-Section = Literal["parts", "results", "archives"]
+Section = Literal["parts", "results", "archives", "demo"]
 
 DEFAULT_BOUND_MB = 10_240
 # Another process may be reading an unpacked archive, or writing an entry, this recent.
@@ -134,7 +134,7 @@ def _prune(folder: Path, bound: int) -> int:
         if (unfinished or entry.path.is_dir()) and time.time() - entry.used_at < _IN_USE_S:
             continue
         with suppress(OSError):
-            _remove(entry.path)
+            remove(entry.path)
             used -= entry.size
     return used
 
@@ -155,9 +155,8 @@ def _folder_size(folder: Path) -> int:
     return sum(path.lstat().st_size for path in folder.rglob("*") if path.is_file())
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        # Renamed first, so that a half-removed archive is never taken for a whole one.
-        shutil.rmtree(path.rename(path.with_name(path.name + _UNFINISHED)))
+def remove(entry: Path) -> None:
+    if entry.is_dir():
+        shutil.rmtree(entry)
     else:
-        path.unlink()
+        entry.unlink()

@@ -19,17 +19,18 @@ def digest(*values: object) -> str:
 
 
 @cache
-def code_digest(*folders: str) -> str:
-    """Of our source in these subpackages, or of all of it, so that no old result outlives it."""
+def code_digest(*patterns: str) -> str:
+    """Of these files of our source, or of all of it, so that no old result outlives it."""
     content = hashlib.sha256()
-    for folder in folders or (".",):
-        for path in sorted((_PACKAGE / folder).rglob("*.py")):
+    for pattern in patterns or ("**/*.py",):
+        for path in sorted(_PACKAGE.glob(pattern)):
             content.update(path.read_bytes())
     return content.hexdigest()[:32]
 
 
 def reading_code_digest() -> str:
-    return code_digest("readers", "catalog")
+    # The top level has the model, the limits and the wording of notices.
+    return code_digest("*.py", "readers/**/*.py", "catalog/**/*.py")
 
 
 def file_state(file: File | None) -> tuple[object, ...]:

@@ -90,7 +90,8 @@ class Catalog:
             return source
         known = {file.path.resolve() for part in source.parts[:8] for file in part.files}
         for candidate in found:
-            if any(file.path in known for part in candidate.parts for file in part.files):
+            files = (file for part in candidate.parts for file in part.files)
+            if any(file.path.resolve() in known for file in files):
                 latest = replace(candidate, name=source.name, path=source.path)
                 with self._lock:
                     if source.name in self._sources:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..readers.discovery import RunSource, discover
+from ..readers.tree import printable
 from . import disk
 from .identity import digest, reading_code_digest
 
@@ -60,6 +61,6 @@ def with_unique_names(found: Sequence[tuple[Path, RunSource]]) -> list[RunSource
         if not clashing:
             break
         for index in clashing:
-            names[index] = f"{above[index].pop()}/{names[index]}"
+            names[index] = f"{printable(above[index].pop())}/{names[index]}"
     renamed = [replace(source, name=name) for source, name in zip(sources, names, strict=True)]
     return sorted(renamed, key=lambda source: source.name)

@@ -5,15 +5,18 @@ import shutil
 import tempfile
 import threading
 import weakref
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from ..errors import ProfileError
 from ..readers.discovery import checked_path
 from ..readers.tree import File, is_member
-from . import disk
 from .archives import SUFFIX, extract
+from .folders import cached_folder
 from .identity import digest, file_state
+
+_OTHER_ARCHIVE = re.compile(r"\.(7z|rar|t[bx]z2?|tar\.\w+)$", re.IGNORECASE)
 
 
 class Unpacked:
@@ -46,7 +49,13 @@ def is_archive(path: Path) -> bool:
 def readable_path(path: str | Path) -> Path:
     """The resolved path, or for an archive the folder that it was unpacked to."""
     target = checked_path(path)
-    return unpack(target) if is_archive(target) else target
+    if is_archive(target):
+        return unpack(target)
+    if target.is_file() and _OTHER_ARCHIVE.search(target.name):
+        raise ProfileError(
+            f"{target.name}: only .zip, .tar and .tar.gz archives are opened. Unpack it first."
+        )
+    return target
 
 
 def unpack(archive_path: str | Path) -> Path:
@@ -60,7 +69,8 @@ def unpack(archive_path: str | Path) -> Path:
     with content, _lock:
         if key not in _outside_cache:
             try:
-                return _unpack_in_cache(key, archive.name, content)
+                fill = partial(_fill, name=archive.name, content=content)
+                return cached_folder("archives", key, fill) / _run_name(archive.name)
             except OSError:
                 content.seek(0)
                 _outside_cache[key] = Unpacked(archive.name, content)
@@ -80,32 +90,16 @@ def remove_temporary_folders() -> None:
         unpacked.remove()
 
 
-def _unpack_in_cache(key: str, name: str, content: IO[bytes]) -> Path:
-    entry = disk.entry_path("archives", key)
-    if not entry.is_dir():
-        draft = Path(tempfile.mkdtemp(**disk.unfinished_beside(entry)))
-        try:
-            size = _fill(draft, name, content)
-            if not entry.is_dir():  # another process may have been faster
-                disk.mark_used(draft)
-                draft.rename(entry)
-                disk.account_for(size)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-    disk.mark_used(entry)
-    return entry.resolve() / _run_name(name)
-
-
-def _fill(folder: Path, name: str, content: IO[bytes]) -> int:
+def _fill(folder: Path, name: str, content: IO[bytes]) -> None:
     target = folder / _run_name(name)
     if is_member(Path(_stem(name))):
         target /= _stem(name)
     target.mkdir(parents=True)
     if SUFFIX.search(name):
-        return extract(name, content, target)
-    with (target / (name or "upload")).open("wb") as copy:
-        shutil.copyfileobj(content, copy)
-        return copy.tell()
+        extract(name, content, target)
+    else:
+        with (target / (name or "upload")).open("wb") as copy:
+            shutil.copyfileobj(content, copy)
 
 
 def _stem(name: str) -> str:

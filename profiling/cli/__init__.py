@@ -1,7 +1,9 @@
 """The `stallscope` command: a module per verb."""
 
+import os
 import sys
 from collections.abc import Sequence
+from difflib import get_close_matches
 from importlib import import_module
 
 from ..errors import ProfileError
@@ -27,8 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if words[:1] in (["--help"], ["-h"]):
         print(_usage())
         return 0
-    name = words.pop(0) if words and words[0] in COMMANDS else "serve"
     try:
+        _refuse_misspelt_command(words)
+        name = words.pop(0) if words and words[0] in COMMANDS else "serve"
         import_module(f".{name}", __name__).app(words, prog_name=f"stallscope {name}")
     except ProfileError as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -36,6 +39,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     return 0
+
+
+def _refuse_misspelt_command(words: list[str]) -> None:
+    """It would otherwise be taken for a path to serve."""
+    if not words or words[0] in COMMANDS or not words[0].isalpha() or os.path.lexists(words[0]):
+        return
+    alike = get_close_matches(words[0], COMMANDS, n=1)
+    advice = f"Did you mean `{alike[0]}`?" if alike else "`stallscope --help` lists the commands."
+    raise ProfileError(f"{words[0]}: no such command, file or folder. {advice}")
 
 
 def _usage() -> str:

@@ -36,6 +36,8 @@ def index(
     sources = catalog.sources()
     if not sources:
         raise no_profile_error(", ".join(paths), catalog.notices)
+    if disk.bound_bytes() <= 0:
+        raise ProfileError("The cache keeps nothing, as STALLSCOPE_CACHE_MB is 0.")
     if not disk.is_writable():
         raise ProfileError(
             f"{disk.cache_folder()}: the cache cannot be written. Set STALLSCOPE_CACHE_DIR to "

@@ -1,6 +1,7 @@
 """How the server was started: by `stallscope serve`, or by `streamlit run app.py -- PATH...`."""
 
 import ipaddress
+import json
 import os
 import secrets
 import sys
@@ -31,12 +32,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     def as_environment(self) -> dict[str, str]:
         """The variables under which `current_settings` returns these settings."""
-        return {_VARIABLE: msgspec.json.encode(self).decode()}
+        # msgspec's own JSON refuses a path that is no UTF-8.
+        return {_VARIABLE: json.dumps(msgspec.structs.asdict(self))}
 
 
 def current_settings() -> Settings:
     if encoded := os.environ.get(_VARIABLE):
-        return msgspec.json.decode(encoded, type=Settings)
+        return msgspec.convert(json.loads(encoded), Settings)
     # Not at the top: `serve` imports this module, and should not wait for Streamlit.
     import streamlit as st
 

@@ -3,14 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import MutableMapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import ProfileError
 from .contract import Part
 from .registry import READERS
-from .tree import File, Folder, list_tree, run_folder
+from .tree import File, Folder, is_inside_capture, is_within, list_tree, printable, run_folder
 
 LOOKED_FOR = (
     "MindSpore profiler files (minddata_*, device_queue_profiling_*, step_trace_raw_*), "
@@ -58,8 +58,8 @@ def discover(
 ) -> tuple[list[RunSource], list[str]]:
     """The runs under a folder, or the run that a file belongs to, and notices on the search."""
     target = checked_path(path)
-    root = target if target.is_dir() else run_folder(target.parent)
-    tree, notices = list_tree(root, confined_to=confined_to, probes=probes)
+    root = _root_for(target, confined_to)
+    tree, notices = list_tree(root, confined_to=confined_to, probes=probes, one_run=target != root)
     folders = {folder.path: folder for folder in tree.walk()}
 
     parts_by_run: dict[Path, list[tuple[Path, Part]]] = defaultdict(list)
@@ -69,7 +69,7 @@ def discover(
 
     sources = [
         RunSource(
-            name=_name(location, root),
+            name=printable(_name(location, root)),
             path=location if location.is_dir() else home,
             parts=tuple(parts),
             notes_file=folders[home].file("run.json"),
@@ -78,8 +78,16 @@ def discover(
         for location, parts in _split_repeats(home, found)
     ]
     if target != root:
-        sources = _holding(target, root, sources)
+        sources = [_apart(target, source, notices) for source in _narrowed_to(target, sources)]
     return sorted(sources, key=lambda source: source.name), notices
+
+
+def _root_for(target: Path, confined_to: tuple[Path, ...]) -> Path:
+    if not target.is_dir():
+        return run_folder(target.parent)
+    home = run_folder(target)
+    may_look_around = not confined_to or is_within(home, confined_to)
+    return home if is_inside_capture(target) and may_look_around else target
 
 
 def _claim_parts(folders: dict[Path, Folder]) -> list[tuple[Folder, Part]]:
@@ -140,10 +148,30 @@ def _name(location: Path, root: Path) -> str:
     return location.relative_to(root).as_posix()
 
 
-def _holding(file: Path, root: Path, sources: list[RunSource]) -> list[RunSource]:
-    holders = [
-        source
-        for source in sources
-        if any(file == own.path for part in source.parts for own in part.files)
+def _narrowed_to(target: Path, sources: list[RunSource]) -> list[RunSource]:
+    """A file stands for its whole run, and a profiler's subfolder for the parts in it."""
+    holders = []
+    for source in sources:
+        inside = tuple(
+            part
+            for part in source.parts
+            if any(file.path.is_relative_to(target) for file in part.files)
+        )
+        if inside:
+            holders.append(replace(source, parts=inside) if target.is_dir() else source)
+    return holders or sources
+
+
+def _apart(target: Path, source: RunSource, notices: list[str]) -> RunSource:
+    """before.json without the after.json beside it: only their folder ties such traces together."""
+    loose = [
+        part
+        for part in source.parts
+        if part.hints == {"rank": None} and ".pt.trace." not in part.files[0].name.lower()
     ]
-    return holders or [source for source in sources if source.path == root] or sources
+    named = next((part for part in loose if part.files[0].path == target), None)
+    if named is None or all(part.device_id == named.device_id for part in loose):
+        return source
+    notices.append("This trace has no rank and is read alone. Its folder opens those beside it.")
+    own = (replace(part, device_id=0) for part in loose if part.device_id == named.device_id)
+    return replace(source, name=printable(target.name), parts=tuple(own))

@@ -11,21 +11,32 @@ from ..limits import MAX_FOLDER_DEPTH
 
 T = TypeVar("T")
 
-# Folders that are a piece of a run, never a run of their own.
-_MEMBER = re.compile(
-    r"profiler.*|cluster_profiler|prof_.+|.+_ascend_(pt|ms)|cluster_analysis_output", re.I
+# Folders that are a piece of a run, never a run of their own. "prof_before" is a user's name.
+_CAPTURE = re.compile(
+    r"profiler.*|cluster_profiler|(?-i:PROF_.+)|prof_\d+_.+|.+_ascend_(pt|ms)|"
+    r"cluster_analysis_output|device_\d+",
+    re.I,
 )
-_VENDOR_FOLDER = re.compile(r"device_\d+|sqlite|(ascend|mindstudio)_profiler_output", re.I)
+_VENDOR_FOLDER = re.compile(r"sqlite|(ascend|mindstudio)_profiler_output", re.I)
+_VENDOR_WORDS = ("host", "timeline", "framework")  # too common to tell by themselves
 _NEVER_PROFILES = {"__pycache__", "__MACOSX", "node_modules", "site-packages"}
 
 
 def is_member(folder: Path) -> bool:
     """Whether this folder's name makes it a piece of the run above it."""
-    if _MEMBER.fullmatch(folder.name) or folder.parent.name.lower() == "cluster_profiler":
+    return bool(_CAPTURE.fullmatch(folder.name)) or is_inside_capture(folder)
+
+
+def is_inside_capture(folder: Path) -> bool:
+    """Whether this is a profiler's own subfolder, which needs the files around it."""
+    if _VENDOR_FOLDER.fullmatch(folder.name) or folder.parent.name.lower() == "cluster_profiler":
         return True
-    if _VENDOR_FOLDER.fullmatch(folder.name):
-        return True
-    return folder.name.lower() in ("host", "timeline", "framework") and is_member(folder.parent)
+    return folder.name.lower() in _VENDOR_WORDS and is_member(folder.parent)
+
+
+def printable(name: str) -> str:
+    """A name with its bytes that are no UTF-8 spelled out, since no page could show them."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def run_folder(folder: Path) -> Path:
@@ -55,7 +66,7 @@ class File:
     @property
     def label(self) -> str:
         """How messages name it: relative to its run, so that no server path is shown."""
-        return self.path.relative_to(run_folder(self.path.parent)).as_posix()
+        return printable(self.path.relative_to(run_folder(self.path.parent)).as_posix())
 
 
 @dataclass(eq=False)
@@ -103,10 +114,12 @@ def list_tree(
     *,
     confined_to: tuple[Path, ...] = (),
     probes: MutableMapping[str, Any] | None = None,
+    one_run: bool = False,
 ) -> tuple[Folder, list[str]]:
     """List `root`, with notices on what was left out.
 
     With `confined_to` (resolved paths), links that lead out of those folders are not followed.
+    With `one_run`, subfolders that are no piece of the run at `root` are left out.
     """
     notices: list[str] = []
     top = Folder(root, probes={} if probes is None else probes)
@@ -116,13 +129,17 @@ def list_tree(
 
     def skip(path: Path, reason: str) -> None:
         name = root.name if path == root else path.relative_to(root).as_posix()
-        notices.append(f"{name}: skipped, {reason}.")
+        notices.append(f"{printable(name)}: skipped, {reason}.")
 
     def add(folder: Folder, entry: os.DirEntry[str], depth: int) -> None:
         path = folder.path / entry.name
+        if one_run and folder is top and not _may_belong_to_run(path, entry):
+            return
         if confined_to and entry.is_symlink() and not is_within(path, confined_to):
             skip(path, "the link leads outside the served folders")
         elif entry.is_dir():
+            if entry.is_symlink() and root.is_relative_to(os.path.realpath(path)):
+                return  # a loop, which would take in everything beside `root` on its way
             child = Folder(path, folder, probes=top.probes)
             folder.folders[_free_key(folder.folders, entry.name)] = child
             (linked if entry.is_symlink() else pending).append((child, depth + 1))
@@ -130,6 +147,8 @@ def list_tree(
             status = entry.stat()
             file = File(path, status.st_size, status.st_mtime_ns)
             folder.files[_free_key(folder.files, entry.name)] = file
+        elif entry.is_symlink() and not path.exists():
+            skip(path, "the link leads nowhere")
 
     # Links come last, so that a folder keeps its real name and a loop ends at once.
     while pending or linked:
@@ -161,6 +180,10 @@ def is_within(path: Path, folders: tuple[Path, ...]) -> bool:
     """Whether `path`, with its links followed, lies in one of these resolved folders."""
     real = Path(os.path.realpath(path))
     return any(real.is_relative_to(folder) for folder in folders)
+
+
+def _may_belong_to_run(path: Path, entry: os.DirEntry[str]) -> bool:
+    return is_member(path) or entry.name.lower() in _VENDOR_WORDS or not entry.is_dir()
 
 
 def _free_key(taken: dict[str, Any], name: str) -> str:

@@ -7,11 +7,13 @@ import stat
 import tarfile
 import tempfile
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
 from profiling import ProfileError, find_runs, limits, open_run
 from profiling.catalog import Catalog, disk, unpack, unpack_upload
+from profiling.catalog.demo_folder import demo_folder
 from tests.catalog.profiles import assert_same_devices, write_run
 
 both_kinds = pytest.mark.parametrize("name", ["job.zip", "job.tar.gz"])
@@ -209,3 +211,36 @@ def test_a_single_uploaded_file_opens(tmp_path):
     trace = write_run(tmp_path) / "profiler/device_queue_profiling_0.txt"
     upload = unpack_upload(trace.name, io.BytesIO(trace.read_bytes()))
     assert len(open_run(upload.path).devices[0].batches) == 20
+
+
+def test_a_plain_tar_opens_and_other_archives_are_named_as_such(tmp_path):
+    folder = write_run(tmp_path / "run")
+    archive = shutil.make_archive(tmp_path / "job", "tar", folder)
+    assert_same_devices(open_run(archive).devices, open_run(folder).devices)
+    (folder / "other.tar.xz").write_bytes(b"")
+    with pytest.raises(ProfileError, match="Unpack it first"):
+        open_run(folder / "other.tar.xz")
+
+
+@pytest.mark.parametrize("damage", [os.remove, lambda path: os.truncate(path, 100)])
+def test_a_damaged_copy_in_the_cache_is_unpacked_again(tmp_path, damage):
+    files = files_in(write_run(tmp_path / "run"))
+    archive = pack(tmp_path / "job.zip", files)
+    damage(unpack(archive) / "profiler/minddata_aicpu_0.txt")
+    assert files_in(unpack(archive)) == files
+
+
+def test_a_member_larger_than_the_free_space_is_not_begun(tmp_path, monkeypatch):
+    archive = pack(tmp_path / "job.zip", {"large": bytes(2**22)})
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2**21))
+    with pytest.raises(ProfileError, match="No space left"):
+        unpack(archive)
+
+
+def test_the_demo_is_mended_and_spares_a_folder_of_the_users(cache, monkeypatch):
+    monkeypatch.setattr("profiling.catalog.demo_folder.write_demo_runs", write_run)
+    (cache / "demo").mkdir(parents=True)
+    (cache / "demo/mine.txt").write_text("mine")
+    shutil.rmtree(demo_folder() / "profiler")
+    assert len(find_runs(demo_folder())) == 1
+    assert (cache / "demo/mine.txt").exists()

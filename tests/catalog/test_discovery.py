@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -7,10 +8,10 @@ import pytest
 
 from profiling import ProfileError, find_runs, open_run
 from profiling.catalog import Catalog
-from profiling.demo import msprof
+from profiling.demo import mindspore, msprof
 from profiling.demo.kineto import Capture, write_traces
 from profiling.demo.recording import write_recording
-from tests.catalog.profiles import timelines, write_run
+from tests.catalog.profiles import assert_same_devices, timelines, write_run
 from tests.support import ROOT, require
 
 OPENED_BY_A_SCAN = """
@@ -157,3 +158,84 @@ def test_serving_a_piece_of_a_run_shows_nothing_beside_it(tmp_path):
     catalog = Catalog([tmp_path / "profiler"], confined=True)
     (source,) = catalog.sources()
     assert catalog.refreshed(source).formats == source.formats == ("MindSpore",)
+
+
+def test_a_link_to_a_folder_above_takes_in_no_neighbour(tmp_path):
+    write_run(tmp_path / "neighbour")
+    (write_run(tmp_path / "run") / "profiler/loop").symlink_to(tmp_path)
+    assert names(find_runs(tmp_path / "run")) == ["run"]
+
+
+def test_a_dead_link_in_place_of_a_rank_is_named(tmp_path):
+    (write_run(tmp_path) / "profiler/minddata_aicpu_1.txt").symlink_to(tmp_path / "gone")
+    assert open_run(tmp_path).notices == (
+        "profiler/minddata_aicpu_1.txt: skipped, the link leads nowhere.",
+    )
+
+
+def test_a_file_never_opens_a_run_in_another_folder(tmp_path):
+    write_run(tmp_path / "neighbour")
+    (tmp_path / "notes.txt").write_text("no profile")
+    with pytest.raises(ProfileError, match="no profile was found"):
+        open_run(tmp_path / "notes.txt")
+
+
+@pytest.mark.parametrize("inner", ["host", "host/sqlite", "mindstudio_profiler_output"])
+def test_a_profilers_own_subfolder_opens_its_run(tmp_path, inner):
+    process = msprof.write_job(tmp_path, timelines(2), exports=True)
+    assert_same_devices(open_run(process / inner).devices, open_run(tmp_path).devices)
+    assert device_ids(process / "device_1/sqlite") == [1]
+
+
+def test_a_served_subfolder_reads_nothing_around_it(tmp_path):
+    process = msprof.write_job(tmp_path, timelines())
+    assert Catalog([process / "device_0/sqlite"], confined=True).sources() == []
+
+
+def test_folders_that_users_call_prof_are_runs_of_their_own(tmp_path):
+    write_traces(tmp_path / "prof_torch", timelines())
+    write_run(tmp_path / "prof_mindspore")
+    assert names(find_runs(tmp_path)) == ["prof_mindspore", "prof_torch"]
+
+
+def test_a_trace_without_a_rank_opens_without_those_beside_it(tmp_path):
+    for name, steps in (("before.json", 6), ("after.json", 9)):
+        events = [
+            {"ph": "X", "cat": "user_annotation", "name": f"ProfilerStep#{step}"}
+            | {"pid": 1, "tid": 1, "ts": 1000 * step, "dur": 1000}
+            for step in range(steps)
+        ]
+        (tmp_path / name).write_text(json.dumps({"schemaVersion": 1, "traceEvents": events}))
+    assert device_ids(tmp_path) == [0, 1]
+    for name, steps in (("before.json", 6), ("after.json", 9)):
+        run = open_run(tmp_path / name)
+        assert run.name == name
+        assert [(device.id, len(device.iterations)) for device in run.devices] == [(0, steps)]
+
+
+def test_msprofs_waits_are_judged_by_mindspores_device_queue(tmp_path):
+    (timeline,) = timelines(steps=60)
+    mindspore.write_sink_mode(tmp_path / "profiler", timeline, slow_transfer=True)
+    process = msprof.write_job(tmp_path / "profiler", [timeline], side_models=False)
+    (process / "device_0/sqlite/data_preprocess.db").unlink()
+    steps = open_run(tmp_path).devices[0].iterations
+    assert "model" in steps
+    assert steps["transfer_wait_ms"].sum() > 0.9 * steps["wait_ms"].sum()
+
+
+def test_a_name_that_is_no_utf8_is_spelled_out(tmp_path):
+    folder = write_run(tmp_path / os.fsdecode(b"r\xff"))
+    (folder / "profiler").rename(folder / os.fsdecode(b"profiler\xfe"))
+    next(folder.rglob("pipeline_*")).write_text("{")
+    run = open_run(tmp_path)
+    assert run.name == "r\\xff" and run.notices[0].startswith("profiler\\xfe/pipeline")
+
+
+def test_a_run_whose_files_are_links_can_be_followed(tmp_path):
+    stored = write_run(tmp_path / "store") / "profiler"
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/profiler").symlink_to(stored)
+    catalog = Catalog([tmp_path / "run"])
+    (source,) = catalog.sources()
+    write_run(stored.parent, ranks=2)
+    assert device_ids(catalog.refreshed(source)) == [0, 1]

@@ -112,3 +112,9 @@ def test_a_scheduler_that_does_not_answer_is_named(cli, tmp_path, monkeypatch):
         address = f"tcp://127.0.0.1:{reserved.getsockname()[1]}"
         code, _, errors = cli("index", write_run(tmp_path), "--scheduler", address)
     assert code == 2 and f"No Dask scheduler answers at {address}" in errors
+
+
+def test_indexing_into_a_cache_of_no_size_is_refused(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("STALLSCOPE_CACHE_MB", "0")
+    code, _, errors = cli("index", write_run(tmp_path))
+    assert code == 2 and "STALLSCOPE_CACHE_MB" in errors

@@ -1,5 +1,6 @@
 """The real server, called only through this machine's loopback address."""
 
+import os
 import re
 import shutil
 import signal
@@ -12,6 +13,7 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from profiling.dashboard.settings import current_settings
 from tests.catalog.profiles import write_run
 from tests.server import ANNOUNCEMENT, free_port, running_browser, running_process, running_server
 from tests.support import ROOT, require
@@ -184,3 +186,15 @@ def test_a_busy_port_gives_a_clear_message(cli):
 def test_bad_arguments_are_refused_before_anything_starts(cli, arguments, message):
     code, _, errors = cli("serve", "--port", 0, *arguments)
     assert code == 2 and message in errors
+
+
+def test_a_path_that_is_no_utf8_reaches_the_server(settings_of, tmp_path, monkeypatch):
+    settings, _ = settings_of(write_run(tmp_path / os.fsdecode(b"r\xff")))
+    for name, value in settings.as_environment().items():
+        monkeypatch.setenv(name, value)
+    assert current_settings() == settings
+
+
+def test_a_misspelt_command_is_not_taken_for_a_path(cli):
+    code, _, errors = cli("sumary", "runs")
+    assert code == 2 and "Did you mean `summary`?" in errors
