@@ -1,28 +1,28 @@
 import http.client
 import json
-import socket
-import threading
-import time
+import shutil
+from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import pytest
-import uvicorn
-from starlette.applications import Starlette
 
-from profiling.compat.mindinsight import mindinsight_routes
+from tests.server import running_server
 
-PREFIXES = {1: "", 2: "/second"}
+# The first has every default. The second also shows that the routes follow the base path.
+SERVE_FLAGS = {1: [], 2: ["--mindinsight-api", 2, "--base-path", "/team/second"]}
 
 
 class Api:
-    """Both generations on one loopback port. Tests choose what it serves through `roots`."""
+    """A real server for each generation."""
 
-    def __init__(self, port, roots):
-        self.port, self.roots = port, roots
+    def __init__(self, urls):
+        self._urls = urls
 
     def request(self, path, *, generation=1, method="GET"):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
+        url = urlsplit(self._urls[generation])
+        connection = http.client.HTTPConnection(url.netloc, timeout=30)
         try:
-            connection.request(method, PREFIXES[generation] + path)
+            connection.request(method, url.path + path)
             reply = connection.getresponse()
             assert reply.getheader("Content-Type") == "application/json"
             return reply.status, json.loads(reply.read())
@@ -35,28 +35,26 @@ class Api:
         return self.request(path, generation=generation)
 
 
-@pytest.fixture(scope="module")
-def running_api():
-    roots = []
-    routes = mindinsight_routes(lambda: roots) + mindinsight_routes(lambda: roots, 2, "second/")
-    server = uvicorn.Server(uvicorn.Config(Starlette(routes=routes), log_config=None))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
-        thread.start()
-        while thread.is_alive() and not server.started:
-            time.sleep(0.01)
-        yield Api(listener.getsockname()[1], roots)
-        server.should_exit = True
-        thread.join()
+@pytest.fixture(scope="session")
+def served(tmp_path_factory):
+    return [tmp_path_factory.mktemp(name) for name in ("first", "second")]
+
+
+@pytest.fixture(scope="session")
+def api(served, private_cache):
+    with ExitStack() as servers:
+        yield Api(
+            {
+                generation: servers.enter_context(running_server(*served, *flags))
+                for generation, flags in SERVE_FLAGS.items()
+            }
+        )
 
 
 @pytest.fixture
-def base(tmp_path):
-    (tmp_path / "served").mkdir()
-    return tmp_path / "served"
-
-
-@pytest.fixture
-def api(running_api, base):
-    running_api.roots[:] = [base]
-    return running_api
+def base(served):
+    """The first served folder. All are empty when a test begins."""
+    for folder in served:
+        shutil.rmtree(folder)
+        folder.mkdir()
+    return served[0]

@@ -16,8 +16,8 @@ def expected(samples):
 
 def write(folder, files):
     folder.mkdir(parents=True)
-    for name, text in files.items():
-        (folder / name).write_text(text)
+    for name, content in files.items():
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def ask_as_recorded(api, key, train_id, **arguments):
@@ -36,14 +36,16 @@ def assert_same(body, recorded, *, on_grid):
         assert json.dumps(body, sort_keys=True) == json.dumps(recorded, sort_keys=True)
 
 
-def test_every_sample(api, expected):
-    api.roots[:] = [expected.parent]
+def test_every_sample(api, base, expected):
     recordings = [json.loads(path.read_text()) for path in expected.glob("[!_]*.json")]
     assert len(recordings) > 20
     for recording in recordings:
         folder = PurePosixPath(recording["folder"])
+        source = expected.parent / folder
+        files = {path.name: path.read_bytes() for path in source.iterdir() if path.is_file()}
+        write(base / folder, files)
         where = {"train_id": f"./{folder.parent}", "profile": folder.name}
-        on_grid = any((expected.parent / folder).glob("minddata_getnext_*"))
+        on_grid = any(source.glob("minddata_getnext_*"))
         for rank, replies in recording["ranks"].items():
             for key, recorded in replies.items():
                 status, body = ask_as_recorded(api, key, device_id=rank, **where)

@@ -100,8 +100,8 @@ def test_names_quoted_once_or_twice_are_both_found(api, base, generation):
         assert api.ask(LEVELS, train_id, generation=generation)[1]["size"] == 1
 
 
-def test_each_served_folder_is_searched(api, outside):
-    api.roots.append(outside.parent.parent / "private")
+def test_each_served_folder_is_searched(api, base, served):
+    write(served[1] / "profiler", HOST, BATCH)
     assert api.ask(LEVELS, ".")[1]["size"] == 1
 
 

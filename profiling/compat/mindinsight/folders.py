@@ -53,16 +53,13 @@ def _find(roots: tuple[Path, ...], wanted: PurePath) -> Path:
     if ".." in wanted.parts or "\0" in str(wanted):
         raise invalid_value("Invalid profiler dir")
     # Checked before anything is looked up, so that no reply tells what exists elsewhere.
-    allowed = [
-        (root, root / wanted)
-        for root in roots
-        if (root / wanted).is_relative_to(root) and is_within(root / wanted, roots)
-    ]
-    if roots and not allowed:
-        raise invalid_value("Invalid profiler dir")
+    below = [(root, root / wanted) for root in roots if (root / wanted).is_relative_to(root)]
+    allowed = [(root, folder) for root, folder in below if is_within(folder, roots)]
     for _, folder in allowed:
         if _is_folder(folder):
             return folder
+    if len(allowed) < len(below) or (roots and not below):
+        raise invalid_value("Invalid profiler dir")
 
     shown = allowed[0][1].relative_to(allowed[0][0]) if allowed else wanted
     if any(_is_folder(folder.parent) for _, folder in allowed):

@@ -10,10 +10,11 @@ from ...readers.msprof.columns import row_count
 from ...readers.sqlite import Columns
 from ...wording import id_ranges
 from .cluster import Cluster
-from .request import ALL, ExitCode, QueryError, Request, at_least
+from .request import ALL, ExitCode, QueryError, Request, at_least, check_ranges
 
 
 def data_preparation(cluster: Cluster, request: Request) -> tuple[str, Any]:
+    check_ranges(request)
     device = at_least("--id", request.id, ALL)
     member = next((member for member in cluster.members if member.id == device), None)
     if member is None:

@@ -9,7 +9,7 @@ from ...readers.msprof.cluster import ParallelTable
 from ...readers.msprof.columns import select
 from ...readers.sqlite import Columns
 from .cluster import Cluster
-from .request import ALL, ExitCode, QueryError, Request, at_least, bad_argument
+from .request import ALL, ExitCode, QueryError, Request, bad_argument, check_ranges
 
 
 def parallel_analysis(cluster: Cluster, request: Request) -> tuple[str, Any]:
@@ -65,7 +65,7 @@ def _wanted_rows(steps: Columns, request: Request) -> Flags:
             raise bad_argument("--id", request.id, f"on the list {ids}")
         of_model = _rows_with("--model-id", request.model_id, steps["model_id"])
         return of_model & np.equal(steps["id"], request.id)
-    at_least("--id", request.id or 0, ALL)
+    check_ranges(request)
     raise QueryError(
         ExitCode.ARGUMENT,
         "one of '--id' or '--iteration-id' must be -1: the first compares all ranks in one "

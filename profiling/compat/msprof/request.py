@@ -37,6 +37,17 @@ def bad_argument(flag: str, value: int | None, expected: str) -> QueryError:
     return QueryError(ExitCode.ARGUMENT, f"'{flag}' should be {expected}; {given}.")
 
 
+def check_ranges(request: Request) -> None:
+    """For the arguments that a query has no more exact message about, even those it ignores."""
+    for flag, value, lowest in (
+        ("--id", request.id, ALL),
+        ("--model-id", request.model_id, 0),
+        ("--iteration-id", request.iteration_id, 1),
+    ):
+        if value not in (None, ALL):
+            at_least(flag, value, lowest)
+
+
 def at_least(flag: str, value: int | None, lowest: int) -> int:
     if value is None or value < lowest:
         raise bad_argument(flag, value, f"an integer from {lowest}")
