@@ -14,7 +14,7 @@ from .contract import Part, Reading
 from .discovery import RunSource
 from .notes import read_notes
 from .registry import READERS
-from .steps import attach_fetches, rows_by_order
+from .steps import attach_fetches, ready_on_host, rows_by_order
 
 
 def merge_readings(source: RunSource, readings: Sequence[Reading]) -> Run:
@@ -112,16 +112,30 @@ def _join_formats(devices: list[Device]) -> Device:
         )
         steps, fetches = best.iterations, tables["fetches"]
         assert steps is not None
+        batches = tables["batches"] if facts.sink_mode else None
         if column(steps, "wait_ms") is not None:
-            fetches = best.fetches if best.fetches is not None else fetches
+            if best.fetches is not None:
+                fetches = best.fetches
+                steps = _with_transfer_waits(steps, fetches, batches)
         elif fetches is not None:
-            batches = tables["batches"] if facts.sink_mode else None
             rows = _main_model_rows(steps, len(fetches))
             steps, fetches = attach_fetches(steps, fetches, batches, rows, complete=False)
         tables.update(iterations=steps, fetches=fetches)
     if tables["fetches"] is not None:
         facts = replace(facts, wait_unknown_because=None)
     return Device(id=devices[0].id, facts=facts, **tables)
+
+
+def _with_transfer_waits(
+    steps: pd.DataFrame, fetches: pd.DataFrame, batches: pd.DataFrame | None
+) -> pd.DataFrame:
+    """One format's device queue tells which of another format's waits were for the transfer."""
+    if "transfer_wait_ms" in steps or (ready := ready_on_host(fetches, batches)) is None:
+        return steps
+    key = [name for name in ("model", "iteration") if name in steps and name in fetches]
+    held = fetches[ready].groupby(key, as_index=False)[["wait_ms"]].sum()
+    held_ms = steps[key].merge(held, how="left")["wait_ms"].fillna(0.0).to_numpy()
+    return steps.assign(transfer_wait_ms=np.minimum(held_ms, steps["wait_ms"]))
 
 
 def _main_model_rows(steps: pd.DataFrame, fetch_count: int) -> np.ndarray:

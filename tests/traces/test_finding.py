@@ -6,7 +6,7 @@ import json
 import pytest
 
 from profiling.readers.discovery import discover
-from tests.traces.build import document, loop, read_run, values, write
+from tests.traces.build import BACKWARD, document, kernel, loop, operator, read_run, values, write
 
 
 def identities(run):
@@ -62,6 +62,21 @@ def test_neither_cycle_replaces_the_other(tmp_path, names, rank):
     (device,) = read_run(tmp_path).devices
     assert values(device, "iteration") == [1, 2, 8, 9]
     assert values(device, "start_ms") == [0, 100, 200, 300]
+
+
+def test_numbered_cycles_are_joined_although_their_step_marks_come_late(tmp_path):
+    for first in (1, 8):
+        backward = [operator(BACKWARD, 100 * first - 10, 1, tid=8)] * 1000
+        write(tmp_path / f"trace_{first}.json", backward + loop(2, first))
+    (device,) = read_run(tmp_path).devices
+    assert values(device, "iteration") == [1, 2, 8, 9]
+
+
+def test_cycles_are_joined_whichever_kind_of_event_comes_first(tmp_path):
+    write(tmp_path / "w.1.pt.trace.json", [kernel("gemm", 50, 9), *loop(2)], rank=0)
+    write(tmp_path / "w.2.pt.trace.json", [*loop(2, 8), kernel("gemm", 750, 9)], rank=0)
+    (device,) = read_run(tmp_path).devices
+    assert values(device, "iteration") == [1, 2, 8, 9]
 
 
 def test_the_same_rank_from_another_process_is_another_run(tmp_path):

@@ -48,6 +48,12 @@ def test_a_users_label_counts_once_and_only_when_named(tmp_path):
     assert values(device, "fetch_count") == [1, 1]
 
 
+def test_a_label_that_matches_nothing_is_named(tmp_path):
+    device, (notice,) = read_events(tmp_path, loop(2), fetch_label="## nxet ##")
+    assert values(device, "wait_ms") == [40, 40]
+    assert 'no event named "## nxet ##"' in notice
+
+
 def test_lightnings_label_stands_in_where_it_holds_no_fetch(tmp_path):
     train = "[pl][profile][_TrainingEpochLoop].train_dataloader_next"
     events = [*loop(2, fetch=None), span(train, 0, 30), span(FETCH, 1, 28), span(train, 100, 20)]
@@ -92,6 +98,20 @@ def test_each_step_counts_once_and_the_stub_is_named(tmp_path, ending):
     assert len(device.fetches) == 3
     assert device.facts.accelerator is None
     assert "step 4 is a stub" in notice
+
+
+@pytest.mark.parametrize("marks", [True, False])
+def test_the_fetch_that_ends_a_loop_without_operators_is_no_step(tmp_path, marks):
+    events = [event for event in loop(3, marks=marks) if event["cat"] != "cpu_op"]
+    events += [span(FETCH, 300, 44), *([span("ProfilerStep#4", 300, 45)] if marks else [])]
+    device, notices = read_events(tmp_path, events)
+    assert values(device, "duration_ms") == [100] * 3
+    assert "is a stub" in notices[-1]
+
+
+def test_a_last_step_as_long_as_the_others_needs_no_operator(tmp_path):
+    device, notices = read_events(tmp_path, loop(2)[:-1])
+    assert (values(device, "wait_ms"), notices) == ([40, 40], ())
 
 
 def test_a_short_step_after_a_long_warm_up_is_no_stub(tmp_path):

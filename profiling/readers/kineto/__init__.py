@@ -15,7 +15,7 @@ from .tables import build_device
 __all__ = ["FORMAT", "VERSION", "find_parts", "read_part", "read_trace"]
 
 FORMAT = "PyTorch trace"
-VERSION = 1
+VERSION = 2
 
 
 def read_part(part: Part, options: ReadOptions) -> Reading:

@@ -17,7 +17,7 @@ from .stream import Stream
 
 BLOCK_BYTES = 2**20
 
-_BETWEEN_EVENTS = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|dur|pid|tid)")')
+BETWEEN_EVENTS = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|dur|pid|tid)")')
 _SEPARATORS = re.compile(rb"[\s,]*")
 _LIST_END = re.compile(rb'\]\s*(?:(?:\}\s*)?\Z|,\s*(?:"|\Z))')
 _LAST_EVENT_END = re.compile(rb"\}\s*(?=" + _LIST_END.pattern + b")")
@@ -118,13 +118,13 @@ class EventBlocks:
     def _event_by_event(self) -> list[Event]:
         buffer, events, position = self._buffer, [], 0
         text = buffer.decode("latin-1")  # one character a byte, so that offsets agree
-        boundary = _BETWEEN_EVENTS.search(buffer)
+        boundary = BETWEEN_EVENTS.search(buffer)
         while (position := _after_separators(buffer, position)) < len(buffer):
             if closing := _LIST_END.match(buffer, position):
                 self._list_closed = self._exhausted or closing.end() < len(buffer)
                 break
             if boundary and boundary.start() < position:
-                boundary = _BETWEEN_EVENTS.search(buffer, position)
+                boundary = BETWEEN_EVENTS.search(buffer, position)
             end = boundary.start() + 1 if boundary else None
             event = decode_one(buffer[position:end]) if end else None
             if end is None or event is None:
@@ -171,7 +171,7 @@ def _after_separators(buffer: bytes, position: int) -> int:
 def _last_boundary(buffer: bytes) -> re.Match[bytes] | None:
     reach = 4096
     while True:
-        found = list(_BETWEEN_EVENTS.finditer(buffer, max(len(buffer) - reach, 0)))
+        found = list(BETWEEN_EVENTS.finditer(buffer, max(len(buffer) - reach, 0)))
         if found or reach >= len(buffer):
             return found[-1] if found else None
         reach *= 8

@@ -103,9 +103,14 @@ def _join_numbered_cycles(traces: list[_Trace]) -> None:
         if not trace.named_by_handler and not _RANK.search(trace.name):
             alike[re.sub(r"[0-9]+", "", trace.name), trace.look["process"]].append(trace)
     for group in alike.values():
-        if len({trace.look["first_step"] for trace in group} - {None}) == len(group):
+        if len({_beginning(trace.look) for trace in group}) == len(group):
             for trace in group:
                 trace.name = group[0].name
+
+
+def _beginning(look: Look) -> int | None:
+    # In most GPU traces the first step mark lies megabytes in, far beyond a quick look.
+    return look["first_time"] if look["first_step"] is None else look["first_step"]
 
 
 def _take_ranks_from_names(traces: list[_Trace], folder: Folder) -> None:

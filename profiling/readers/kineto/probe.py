@@ -5,6 +5,7 @@ from typing import Literal, TypedDict
 
 from ...errors import ProfileError
 from ..tree import File
+from .blocks import BETWEEN_EVENTS
 from .header import MAX_HEADER_BYTES, events_start, read_header
 from .stream import Stream
 
@@ -16,9 +17,12 @@ _OBJECT = re.compile(rb"\s*\{")
 _HEADER_KEY = re.compile(rb'"(?:schemaVersion|deviceProperties|distributedInfo)"')
 _PYTORCH_KEY = re.compile(rb'"(?:deviceProperties|distributedInfo)"')
 _EVENT_KEY = re.compile(rb'"ph"\s*:')
+_HOST_EVENT = re.compile(
+    rb'"cat"\s*:\s*"(?:cpu_op|operator|user_annotation|python_function|cuda_runtime)"', re.I
+)
 _PYTORCH_EVENT = re.compile(
-    rb'"cat"\s*:\s*"(?:cpu_op|operator|user_annotation|python_function|kernel|cuda_runtime)"'
-    rb'|"ProfilerStep#|"enumerate\(Data|"Ascend Hardware"',
+    _HOST_EVENT.pattern
+    + rb'|"cat"\s*:\s*"kernel"|"ProfilerStep#|"enumerate\(Data|"Ascend Hardware"',
     re.I,
 )
 
@@ -58,7 +62,7 @@ def _look(stream: Stream) -> Look:
     return {
         "kind": "trace" if is_object or _PYTORCH_EVENT.search(events) else "events",
         "rank": rank,
-        "process": _first_number(rb'"pid"\s*:\s*"?', events),
+        "process": _host_process(events),
         "first_step": _first_number(rb'"ProfilerStep#', events),
         "first_time": _first_number(rb'"ts"\s*:\s*"?', events),
     }
@@ -79,6 +83,12 @@ def _tail(stream: Stream, head: bytes) -> bytes:
             return tail
         tail = tail[-_FIRST_LOOK_BYTES:] + more
     return b""
+
+
+def _host_process(events: bytes) -> int | None:
+    """Events come in any order, and the `pid` of a device's event is the device's number."""
+    on_host = filter(_HOST_EVENT.search, BETWEEN_EVENTS.split(events))
+    return _first_number(rb'"pid"\s*:\s*"?', next(on_host, events))
 
 
 def _first_number(before: bytes, events: bytes) -> int | None:

@@ -17,6 +17,8 @@ _FETCHES = (Role.FETCH, Role.USER_FETCH, *_LIGHTNING_FETCHES)
 # Shares of the usual step under which the last one is a stub.
 _STUB_WITHOUT_OPERATORS = 0.1
 _STUB_WITHOUT_TRAINING = 0.01
+# A last step that fetches, and then takes about as long as the others, is whole.
+_USUAL_SHARES = (0.5, 2)
 
 
 class NoStepsError(ProfileError):
@@ -127,12 +129,19 @@ def _ends_in_stub(steps: Steps, timeline: Timeline) -> bool:
     """After the last step the profiler sees at most the fetch that ends the loop."""
     if len(steps) < 2:
         return False
-    length_ns = steps.end_ns - steps.start_ns
-    share = length_ns[-1] / max(np.median(length_ns[:-1]), 1)
     edges = steps.start_ns, steps.end_ns
-    busy_ns = union(steps.operators, steps.fetches).overlap_ns(*edges)
-    worked = busy_ns > steps.fetches.overlap_ns(*edges)
+    length_ns, fetching_ns = steps.end_ns - steps.start_ns, steps.fetches.overlap_ns(*edges)
+    share, share_outside_fetches = _last_share(length_ns), _last_share(length_ns - fetching_ns)
+    worked = union(steps.operators, steps.fetches).overlap_ns(*edges) > fetching_ns
     if worked[-1]:
-        return bool(share < _STUB_WITHOUT_TRAINING and not steps.training.overlap_ns(*edges)[-1])
+        return share < _STUB_WITHOUT_TRAINING and not steps.training.overlap_ns(*edges)[-1]
+    if min(share, share_outside_fetches) < _STUB_WITHOUT_OPERATORS:
+        return True
     all_others_worked = worked[:-1].all() and not (timeline.cut or timeline.sampled)
-    return bool(share < _STUB_WITHOUT_OPERATORS or all_others_worked)
+    as_usual = _USUAL_SHARES[0] < share_outside_fetches < _USUAL_SHARES[1]
+    return bool(all_others_worked and not (as_usual and fetching_ns[-1]))
+
+
+def _last_share(times_ns: Ints) -> float:
+    """The last time as a share of the usual one, and 1 if both are 0."""
+    return float(max(times_ns[-1], 1) / max(np.median(times_ns[:-1]), 1))

@@ -47,6 +47,11 @@ def build_device(
     if not (step_rows >= 0).any():
         facts = replace(facts, wait_unknown_because=_why_no_wait(fetch_label))
         return Device(id=0, facts=facts, iterations=iterations)
+    if fetch_label and not (steps.marks["name"] == fetch_label).any():
+        notices.append(
+            f'{label}: the training loop has no event named "{fetch_label}", so the wait is that '
+            "of its DataLoader."
+        )
     evaluation = loop.evaluation_fetches(steps, step_rows)
     _add_waits(iterations, steps, step_rows, evaluation, busy)
     if timeline.cut or timeline.sampled:
@@ -177,6 +182,6 @@ def _fetch_table(iterations: pd.DataFrame, steps: Steps, step_rows: Ints) -> pd.
 def _why_no_wait(fetch_label: str | None) -> str:
     missing = f' and none named "{fetch_label}"' if fetch_label else ""
     return (
-        f"the trace has no DataLoader events in its steps{missing} (wrap the loader in record(), "
-        "or name your own record_function label with --fetch-label)"
+        f"the wait was not recorded: the trace has no DataLoader events in its steps{missing} "
+        "(wrap the loader in record(), or name your own record_function label with --fetch-label)"
     )
