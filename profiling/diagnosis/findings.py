@@ -66,13 +66,19 @@ def find_findings(run: Run, lockstep: Lockstep | None) -> list[Finding]:
             # A start-up graph that runs once or twice is no training loop.
             if device not in judged if is_main else len(steps) >= thresholds.STEPS_FOR_A_VERDICT:
                 apart += device_losses(device, steps, job_size(run) if len(run.devices) == 1 else 1)
-    least = {"warm_up": thresholds.WARM_UP_SHARE}
     findings = [
         _in_words(Context(run, loss))
         for loss in losses + _grouped(apart)
-        if loss.running_share >= least.get(loss.shape.pattern or "", thresholds.FINDING_SHARE)
+        if loss.running_share >= _least_share(loss)
     ]
     return sorted(findings, key=lambda finding: -finding.cost_share)
+
+
+def _least_share(loss: Loss) -> float:
+    # Every pipeline takes a moment over its first batch, so that is no news unless it is costly.
+    if loss.shape.pattern == "warm_up" and loss.cause != "input":
+        return thresholds.WARM_UP_SHARE
+    return thresholds.FINDING_SHARE
 
 
 def _grouped(losses: list[Loss]) -> list[Loss]:

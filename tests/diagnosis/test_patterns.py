@@ -73,6 +73,17 @@ def test_warm_up_is_reported_and_never_makes_the_verdict():
     assert [(f.pattern, f.device_hours_per_day) for f in diagnosis.findings] == [("warm_up", None)]
 
 
+@pytest.mark.parametrize(("first_load_ms", "patterns"), [(250, []), (2000, ["warm_up"])])
+def test_the_wait_for_the_first_batch_is_a_finding_only_if_costly(first_load_ms, patterns):
+    load_ms = times(1, 100)
+    load_ms[0, 0] = first_load_ms
+
+    diagnosis = diagnose(played(load_ms, times(70, 100)))
+
+    assert diagnosis.verdict == "healthy"
+    assert [finding.pattern for finding in diagnosis.findings] == patterns
+
+
 def test_a_queue_filled_during_warm_up_does_not_make_a_shortfall_a_shift():
     compute_ms = times(50, 120)
     compute_ms[0, 0] = 2000
