@@ -7,6 +7,7 @@ from typing import Any
 
 from profiling import open_run, summarize
 from profiling.analysis.figures import DeviceFigures, device_figures
+from profiling.analysis.steps import main_steps
 from profiling.catalog import Catalog
 from profiling.catalog.review import ranked, review_row
 from profiling.charts.review import review_table
@@ -36,10 +37,10 @@ def summary(path: str) -> dict[str, Any]:
 
 
 def diagnosis(path: str) -> dict[str, Any]:
-    found = timed(lambda: diagnose(open_run(path)))
+    run, found = timed(lambda: (opened := open_run(path), diagnose(opened)))
     return {
         "devices": len(found.timings),
-        "least_steps": min(timing.iterations for timing in found.timings.values()),
+        "least_steps": min(len(main_steps(device) or ()) for device in run.devices),
         "at_fault": found.top and found.top.devices,
     }
 
