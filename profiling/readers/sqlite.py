@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -19,17 +19,18 @@ from .tree import File, Folder
 
 Columns = dict[str, NDArray[Any]]
 
-_WAL = "-wal"
+_WAL, _JOURNAL = "-wal", "-journal"
+_WAL_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
 # Beyond this, the difference of two values could overflow an int64.
 _LARGEST_NUMBER = 2**62
 
 
 def database_files(folder: Folder, relative_path: str) -> tuple[File, ...]:
-    """A listed database and its `-wal` file, for a part to hold. Empty without the database."""
-    database, log = folder.file(relative_path), folder.file(relative_path + _WAL)
-    if database is None:
+    """A listed database and its side files, for a part to hold. Empty without the database."""
+    if (database := folder.file(relative_path)) is None:
         return ()
-    return (database,) if log is None else (database, log)
+    side_files = (folder.file(relative_path + suffix) for suffix in (_WAL, _JOURNAL))
+    return (database, *filter(None, side_files))
 
 
 @dataclass(frozen=True)
@@ -108,20 +109,27 @@ class Database:
 
 
 @contextmanager
-def open_database(file: File, listed: Iterable[File] = ()) -> Iterator[Database]:
+def open_database(
+    file: File, listed: Iterable[File] = (), notices: list[str] | None = None
+) -> Iterator[Database]:
     """Open `file` for reading. Its `-wal` file is read too, if `listed` (a part's files) has it.
 
-    Whatever goes wrong is a ProfileError that names the file.
+    Whatever goes wrong is a ProfileError that names the file. With `notices`, a `-wal` file that
+    ends early is only noted, and the rows before that are read.
     """
     if file.size == 0:
         raise ProfileError(f"{file.label}: the file is empty.")
-    log_path = f"{file.path}{_WAL}".lower()
-    log = next((other for other in listed if str(other.path).lower() == log_path), None)
+    filled = {str(other.path).lower(): other for other in listed if other.size > 0}
+    log, journal = (filled.get(f"{file.path}{suffix}".lower()) for suffix in (_WAL, _JOURNAL))
+    if journal is not None:
+        _refuse_half_written(file, journal)
     with ExitStack() as stack:
+        copy = None
         try:
-            if log is not None and log.size > 0:
+            if log is not None:
                 scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="stallscope-"))
-                address = _copy_with_log(file, log, Path(scratch)).as_uri()
+                copy = _copy_with_log(file, log, Path(scratch))
+                address = copy.as_uri()
             else:
                 address = f"{file.path.absolute().as_uri()}?mode=ro&immutable=1"
             connection = stack.enter_context(closing(sqlite3.connect(address, uri=True)))
@@ -139,7 +147,39 @@ def open_database(file: File, listed: Iterable[File] = ()) -> Iterator[Database]
             raise ProfileError(
                 f"{file.label}: not a readable database (cut off, or no SQLite file)."
             )
+        if copy is not None and not _replays_whole(database, Path(f"{copy}{_WAL}")):
+            message = (
+                f"{file.label}: incomplete, as its -wal file is cut off, damaged or still being "
+                "written. The last rows may be missing."
+            )
+            if notices is None:
+                raise ProfileError(message)
+            notices.append(message)
         yield database
+
+
+def _refuse_half_written(file: File, journal: File) -> None:
+    """Never rolled back, even on a copy: SQLite may then delete a file that the journal names."""
+    with suppress(FileNotFoundError), journal.path.open("rb") as stream:
+        if any(stream.read(8)):  # a finished transaction leaves zeros here
+            raise ProfileError(
+                f"{file.label}: incomplete, as its -journal file shows a write that has not "
+                "finished. Let its writer finish, or export the run again."
+            )
+
+
+def _replays_whole(database: Database, log: Path) -> bool:
+    """SQLite drops whatever follows the last sound commit, and says nothing."""
+    frame_bytes = _FRAME_HEADER_BYTES + database.rows("PRAGMA page_size")[0][0]
+    frame_count = database.rows("PRAGMA wal_checkpoint")[0][1]
+    if frame_count <= 0:
+        return False
+    with log.open("rb") as stream:
+        salt = stream.read(_WAL_HEADER_BYTES)[16:24]
+        stream.seek(_WAL_HEADER_BYTES + frame_count * frame_bytes)
+        following = stream.read(_FRAME_HEADER_BYTES)
+    # A log is reused, and frames left from before carry another salt.
+    return not following or (len(following) == _FRAME_HEADER_BYTES and following[8:16] != salt)
 
 
 def _copy_with_log(file: File, log: File, scratch: Path) -> Path:

@@ -7,7 +7,7 @@ from scipy.ndimage import maximum_filter1d
 from ..model import Flags, Ints, column
 
 # The sender runs ahead of the device by at most its queue, so one batch's rows lie this close.
-_SENDER_LEAD_BATCHES = 128
+SENDER_LEAD_BATCHES = 128
 
 
 def infer_steps(fetches: pd.DataFrame) -> pd.DataFrame | None:
@@ -96,7 +96,7 @@ def ready_on_host(fetches: pd.DataFrame, batches: pd.DataFrame | None) -> Flags 
         # The two files may be a few batches apart. A lone long wait near a long stop of the
         # pipeline is that stop, whatever the row opposite it says.
         stop_ms = np.where(level == 0, np.nan_to_num(get_ms), 0.0)
-        nearby_stop_ms = maximum_filter1d(stop_ms, 2 * _SENDER_LEAD_BATCHES + 1)[:count]
+        nearby_stop_ms = maximum_filter1d(stop_ms, 2 * SENDER_LEAD_BATCHES + 1)[:count]
         lone = wait_ms[:count] > 2 * np.nanmedian(get_ms + push_ms)
         ready[:count] &= ~(lone & (2 * nearby_stop_ms >= wait_ms[:count]))
     return ready

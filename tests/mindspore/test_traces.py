@@ -116,3 +116,28 @@ def test_a_stamp_with_a_digit_too_few_or_many_is_no_long_wait(tmp_path, row):
     run = load(tmp_path)
     assert run.device(0).fetches["wait_ms"].tolist() == [1, 1]
     assert "impossible times, first get-next number 2" in run.notices[0]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["dataset_iterator*", "device_queue*", "minddata_aicpu*", "step_trace_raw*"]
+)
+def test_rows_that_a_file_holds_twice_count_once(tmp_path, pattern):
+    writer = write.write_iterator_mode if pattern.startswith("dataset") else write.write_sink_mode
+    writer(tmp_path, timeline())
+    if pattern.startswith("step"):
+        write.write_step_trace(tmp_path, timeline())
+    clean = only_device(tmp_path)
+    (path,) = tmp_path.glob(pattern)
+    edit_lines(path, lambda lines: lines[:30] + lines[20:])
+    run = load(tmp_path)
+    assert run.notices == (f"{path.name}: skipped 10 repeated rows.",)
+    for name in ("fetches", "batches", "iterations"):
+        actual, expected = getattr(run.device(0), name), getattr(clean, name)
+        pd.testing.assert_frame_equal(actual, expected, check_dtype=False)
+
+
+@pytest.mark.parametrize("pattern", ["device_queue*", "minddata_aicpu*"])
+def test_a_sink_file_cut_between_lines_is_told_by_the_other(tmp_path, pattern):
+    write.write_sink_mode(tmp_path, timeline(300))
+    edit_lines(next(tmp_path.glob(pattern)), lambda lines: lines[: len(lines) // 2])
+    assert "One of the two files may be cut off" in load(tmp_path).notices[0]

@@ -1,6 +1,6 @@
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pandas as pd
@@ -259,3 +259,38 @@ def test_csv_files_saved_by_a_spreadsheet_give_the_same_steps(job):
     run = read_run(job)
     assert run.notices == ()
     pd.testing.assert_frame_equal(model_steps(run.device(1)), model_steps(clean))
+
+
+@pytest.mark.parametrize("pattern", ["step_trace*.csv", "aicpu_mi*.csv"])
+def test_exported_rows_that_a_file_holds_twice_count_once(job, pattern):
+    remove(job, "*/sqlite", f"{EXPORTS}/*.json")
+    clean = read_run(job).device(1)
+    (path,) = job.glob(f"{EXPORTS}/{pattern}")
+    path.write_text(path.read_text() + path.read_text().split("\n", 1)[1])
+    run = read_run(job)
+    assert run.notices and all("repeated rows" in notice for notice in run.notices)
+    pd.testing.assert_frame_equal(run.device(1).iterations, clean.iterations)
+
+
+@contextmanager
+def rows_only_in_the_log(path, table):
+    execute(path, f"CREATE TABLE kept AS SELECT * FROM {table}; DELETE FROM {table}")
+    with closing(sqlite3.connect(path)) as writer:
+        writer.executescript(f"PRAGMA journal_mode=WAL; INSERT INTO {table} SELECT * FROM kept")
+        yield
+
+
+def test_a_frameworks_raw_folder_is_found_by_steps_in_the_log_or_by_damage(tmp_path):
+    job = write_job(tmp_path / "node0_77_20250303_ascend_ms", timelines(ranks=1))
+    path, clean = job / "device_0/sqlite/step_trace.db", read_run(tmp_path)
+    with rows_only_in_the_log(path, "step_trace_data"):
+        assert_same_steps(read_run(tmp_path).device(0), clean.device(0), TIMES)
+    path.write_bytes(b"junk" * 1024)
+    assert "step_trace.db: not a readable database" in read_run(tmp_path).notices[0]
+
+
+def test_ranks_that_only_the_clusters_log_lists_are_found(tmp_path):
+    write_cluster(tmp_path, timelines(ranks=3))
+    remove(tmp_path, "PROF_*/device_1")
+    with rows_only_in_the_log(tmp_path / "sqlite/cluster_rank.db", "ClusterRank"):
+        assert [device.id for device in read_run(tmp_path).devices] == [0, 1, 2]

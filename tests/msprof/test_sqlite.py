@@ -84,3 +84,54 @@ def test_other_files_name_the_file_and_the_cause(tmp_path, content, cause):
     (tmp_path / "a.db").write_bytes(content)
     with pytest.raises(ProfileError, match=rf"^a\.db: .*{cause}"):
         numbers(tmp_path / "a.db")
+
+
+def logged(path, *scripts):
+    """The files of a writer that has committed each script and is then killed."""
+    log = path.with_name(f"{path.name}-wal")
+    execute(path, "PRAGMA journal_mode=WAL; CREATE TABLE steps(start); INSERT INTO steps VALUES(1)")
+    with closing(sqlite3.connect(path)) as writer:
+        for script in scripts:
+            writer.executescript(script)
+        contents = {file: file.read_bytes() for file in (path, log)}
+    for file, content in contents.items():
+        file.write_bytes(content)
+    return log
+
+
+@pytest.mark.parametrize(
+    ("damage", "left"),
+    [
+        (lambda log: log[:-100], [1, 2]),
+        (lambda log: log[:-100] + b"junk" + log[-96:], [1, 2]),
+        (lambda log: b"junk" + log[4:], [1]),
+    ],
+    ids=["cut", "frame", "header"],
+)
+def test_a_log_that_ends_early_is_named_as_incomplete(tmp_path, damage, left):
+    path, notices = tmp_path / "a.db", []
+    log = logged(path, "INSERT INTO steps VALUES(2)", "INSERT INTO steps VALUES(3)")
+    log.write_bytes(damage(log.read_bytes()))
+    with open_database(File.at(path), [File.at(log)], notices) as database:
+        assert database.values("steps", ["start"]) == {"start": left}
+    assert [notice.startswith("a.db: incomplete") for notice in notices] == [True]
+    with pytest.raises(ProfileError, match=r"a\.db: incomplete"):
+        numbers(path, log)
+
+
+def test_old_frames_in_a_reused_log_are_no_damage(tmp_path):
+    insert = "INSERT INTO steps VALUES(2);"
+    log = logged(tmp_path / "a.db", insert * 3, "PRAGMA wal_checkpoint", insert)
+    assert numbers(tmp_path / "a.db", log)["start"].tolist() == [1, 2, 2, 2, 2]
+
+
+def test_a_half_written_database_is_named_as_incomplete(tmp_path):
+    path, journal = tmp_path / "a.db", tmp_path / "a.db-journal"
+    execute(path, "CREATE TABLE steps(start); INSERT INTO steps VALUES(1)")
+    with closing(sqlite3.connect(path)) as writer:
+        writer.executescript("PRAGMA journal_mode=PERSIST; PRAGMA cache_size=1")
+        writer.executemany("INSERT INTO steps VALUES(?)", [(EPOCH_NS,)] * 20_000)
+        with pytest.raises(ProfileError, match=r"a\.db: incomplete.*-journal"):
+            numbers(path, journal)
+        writer.commit()
+        assert len(numbers(path, journal)["start"]) == 20_001

@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import pytest
 
@@ -38,3 +39,23 @@ def test_a_document_past_the_size_limit_is_refused(saved, monkeypatch):
     monkeypatch.setattr(decoding, "MAX_JSON_DOCUMENT_BYTES", 4)
     with pytest.raises(ProfileError, match="larger than the limit"):
         read_json(saved("[1, 2]"))
+
+
+@pytest.mark.parametrize("block_bytes", [1, 2, 3, 5])
+def test_nesting_is_counted_across_blocks(saved, monkeypatch, block_bytes):
+    monkeypatch.setattr(decoding, "_BLOCK_BYTES", block_bytes)
+    deepest = "[" * MAX_JSON_NESTING + r'"\\\"[[{\\", "\n["' + "]" * MAX_JSON_NESTING
+    assert read_json(saved(deepest))
+    with pytest.raises(ProfileError, match="nested deeper"):
+        read_json(saved(rf'["]]\\", {deepest}]'))
+
+
+def test_endless_nesting_is_refused_in_little_memory(saved):
+    file = saved(b"[" * 2**25)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ProfileError, match="nested deeper"):
+            read_json(file)
+        assert tracemalloc.get_traced_memory()[1] < file.size
+    finally:
+        tracemalloc.stop()

@@ -93,6 +93,7 @@ def test_a_last_number_that_may_be_cut_gets_a_notice(saved):
     [
         (" \n", "the file is empty"),
         (BODY, "found no header with the columns step_num"),
+        (CLEAN.replace("Step ID", "Other"), "the header at line 1 lacks step_num"),
         (HEADER + "\n1,x,1.7E+15,1\n", "spreadsheets.*No row is left"),
     ],
 )

@@ -9,8 +9,10 @@ import pandas as pd
 
 from ...errors import ProfileError
 from ...model import Device, Facts, column
+from ...wording import counted
 from ..contract import Part, Reading, ReadOptions
-from ..steps import infer_steps, ready_on_host
+from ..steps import SENDER_LEAD_BATCHES, infer_steps, ready_on_host
+from ..text import without_repeats
 from .cluster_times import refined_steps, steps_from_cluster_times
 from .cpu import read_cpu_use
 from .get_next import TICKS_PER_MS, fetch_table, read_get_next_rows
@@ -48,6 +50,7 @@ class _DeviceReader:
         self._report(0.6)
         sink_batches = batches if self._facts.get("sink_mode") else None
         fetches = self._read_get_next() or fetches
+        self._check_sink_counts(fetches, sink_batches)
         self._report(0.9)
         iterations, fetch_rows = self._steps(self._read_marked_steps(), fetches, sink_batches)
         if fetches is None:
@@ -107,11 +110,23 @@ class _DeviceReader:
             file, ticks_per_ms = self._files[kind], TICKS_PER_MS[kind]
             with self._salvaging():
                 rows = read_get_next_rows(file, self.notices, follow=self._options.follow)
+                rows = without_repeats(file, self.notices, rows, "start", "end", "level")
                 if (table := fetch_table(rows, ticks_per_ms)) is not None:
                     on_ascend = kind is Kind.ASCEND_GET_NEXT
                     self._learn(sink_mode=True, accelerator="NPU" if on_ascend else "GPU")
                     return Fetches(file, table, int(rows["start"].min()) / ticks_per_ms)
         return None
+
+    def _check_sink_counts(self, fetches: Fetches | None, batches: pd.DataFrame | None) -> None:
+        """Neither file has a closing row, so only the other one can show a cut between lines."""
+        if fetches is None or batches is None or self._options.follow:
+            return
+        if abs(len(batches) - len(fetches.table)) > SENDER_LEAD_BATCHES:
+            self.notices.append(
+                f"{fetches.file.label}: has {counted(len(fetches.table), 'fetch', 'fetches')} for "
+                f"{counted(len(batches), 'batch', 'batches')} in the device queue trace. "
+                "One of the two files may be cut off."
+            )
 
     def _read_marked_steps(self) -> StepTrace | None:
         trace = None

@@ -6,7 +6,7 @@ import pandas as pd
 from ...errors import ProfileError
 from ...model import Floats, Ints
 from ...wording import counted
-from ..text import RowLayout, Rows, read_rows
+from ..text import RowLayout, Rows, read_rows, without_repeats
 from ..tree import File
 from .names import Kind
 
@@ -64,6 +64,10 @@ def read_batches(file: File, notices: list[str], *, follow: bool) -> Rows | None
     batches = _regular_batches({name: values[:whole] for name, values in rows.items()})
     if batches is None or (whole < count and rows["batch"][whole] <= rows["batch"][whole - 1]):
         batches = _irregular_batches(rows) if count else None
+        # Without stamps, equal rows may be different batches whose numbers started again.
+        if batches is not None and "stamp_ms" in rows and _repeats_a_number(batches["batch"]):
+            others = (name for name in rows if name != "stamp_ms")
+            batches = _irregular_batches(without_repeats(file, notices, rows, "stamp_ms", *others))
     elif whole < count and not follow:
         rest = _irregular_batches({name: values[whole:] for name, values in rows.items()})
         tables = [pd.DataFrame(columns, copy=False) for columns in (batches, rest)]
@@ -118,10 +122,14 @@ def _irregular_batches(rows: Rows) -> Rows:
         if "stamp_ms" in own:
             columns.setdefault("stamp_ms", np.zeros_like(every_key))[positions] = own["stamp_ms"]
     batches = {name: columns[name] for name in _COLUMNS if name in columns}
-    if "stamp_ms" in batches and not np.diff(batches["batch"]).all():
+    if "stamp_ms" in batches and _repeats_a_number(batches["batch"]):
         by_time = np.argsort(batches["stamp_ms"], kind="stable")
         return {name: values[by_time] for name, values in batches.items()}
     return batches
+
+
+def _repeats_a_number(batch: Ints) -> bool:
+    return bool((np.diff(batch) <= 0).any())
 
 
 def _batch_keys(sorted_batch: np.ndarray) -> np.ndarray:

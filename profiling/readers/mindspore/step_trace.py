@@ -7,7 +7,7 @@ import pandas as pd
 
 from ...errors import ProfileError
 from ...wording import counted
-from ..text import read_columns
+from ..text import read_columns, without_repeats
 from ..tree import File
 
 _TICKS_PER_MS = 100_000
@@ -30,7 +30,9 @@ def read_step_trace(file: File, notices: list[str]) -> StepTrace:
     is_step = _step_rows(file, notices, rows, lines)
     if not is_step.any():
         raise ProfileError(f"{file.label}: holds no steps.")
-    order = np.flatnonzero(is_step)[np.argsort(rows["start"][is_step], kind="stable")]
+    rows = {name: values[is_step] for name, values in rows.items()}
+    rows = without_repeats(file, notices, rows, "start", "iteration", "duration_ms")
+    order = np.argsort(rows["start"], kind="stable")
     number, start, total = (rows[name][order] for name in _REQUIRED)
 
     # Between steps that do not follow each other lie lost rows, which are no idle time.

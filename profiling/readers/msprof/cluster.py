@@ -95,7 +95,7 @@ def imported_strategies(sources: Sources) -> dict[int, Strategy]:
 
 
 def imported_parallel(sources: Sources) -> ParallelTable | None:
-    table, notices = _read_parallel(tuple(sources.find(r"cluster_parallel\.db(-wal)?")))
+    table, notices = _read_parallel(tuple(sources.find(r"cluster_parallel\.db(-.+)?")))
     for notice in notices:
         sources.note(notice)
     return table

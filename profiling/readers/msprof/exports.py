@@ -5,7 +5,7 @@ import pandas as pd
 
 from ...errors import ProfileError
 from ..sqlite import Columns
-from ..text import read_table
+from ..text import read_table, without_repeats
 from ..tree import File
 from .columns import NO_MODEL, row_count
 from .sources import Sources
@@ -51,6 +51,7 @@ def exported_dequeues(sources: Sources, device_number: int) -> Columns | None:
             "duration": (end - start)[order] / 1000,
         }
         columns = sources.keep(columns, ((start > 0) & (end >= start))[order], file)
+        columns = without_repeats(file, sources.notices, columns, "start_time", "duration")
         return columns if row_count(columns) else None
 
     return sources.read(QUEUE_CSV, read)

@@ -1,7 +1,9 @@
 """Which files belong to which device."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ...errors import ProfileError
 from ..contract import Part
@@ -13,6 +15,8 @@ from .exports import QUEUE_CSV, STEP_CSV
 from .job import INFO, Job, read_keys
 from .sources import Sources
 from .timeline import OWN_TIMELINE, SHARED_TIMELINE
+
+T = TypeVar("T")
 
 _OWN_FILES = r"(info\.json|start_info|dev_start\.log|host_start\.log)(\.\d+)?"
 _OWN_DATABASES = ("step_trace.db", "trace.db", "hwts-rec.db", "data_preprocess.db", "parallel.db")
@@ -119,18 +123,18 @@ def _device_parts(device: DeviceFolder) -> list[Part]:
 
 def _parts_of_absent_ranks(root: Folder) -> list[Part]:
     """Ranks that are only in the cluster databases."""
-    ranks_file = root.file("sqlite/cluster_rank.db")
-    if ranks_file is None:
+    ranks_files = database_files(root, "sqlite/cluster_rank.db")
+    if not ranks_files:
         return []
     devices = [device for child in root.folders.values() for device in device_folders(child)]
     present = {device.number if (rank := device.rank) is None else rank for device in devices}
-    absent = [id_ for id_ in root.probe(ranks_file, _member_ids) if id_ not in present]
+    absent = [id_ for id_ in _probe(root, ranks_files, _member_ids) if id_ not in present]
     if present and not absent:
         return []
     # Left unclaimed, since the ranks that have folders may fall back on them.
-    others = tuple(file for file in cluster_files(root) if file != ranks_file)
+    others = tuple(file for file in cluster_files(root) if file not in ranks_files)
     hints = {"absent_ids": ",".join(map(str, absent))}
-    return [Part(reader="msprof", files=(ranks_file,), context=others, hints=hints)]
+    return [Part(reader="msprof", files=ranks_files, context=others, hints=hints)]
 
 
 def _parts_of_lone_exports(folder: Folder) -> list[Part]:
@@ -154,8 +158,8 @@ def _framework_rank(capture: Folder | None) -> int | None:
 
 def _holds_steps(device: DeviceFolder) -> bool:
     folder = device.folder
-    steps_file = folder.file("sqlite/step_trace.db")
-    if steps_file is not None and folder.probe(steps_file, _has_graph_steps):
+    files = database_files(folder, "sqlite/step_trace.db")
+    if files and files[0].size and _probe(folder, files, _may_have_graph_steps):
         return True
     return bool(matching(folder.folders.get("timeline"), OWN_TIMELINE))
 
@@ -172,13 +176,22 @@ def _rank_in_info(file: File) -> int | None:
         return None  # reading the part gives the notice
 
 
-def _member_ids(file: File) -> list[int]:
-    return [member.id for member in members(Sources((file,), []))]
+def _probe(folder: Folder, files: tuple[File, ...], look: Callable[..., T]) -> T:
+    """A probe is remembered by one file, and a database's side files change without it."""
+    has_side_files = any(file.size for file in files[1:])
+    return look(*files) if has_side_files else folder.probe(files[0], look)
 
 
-def _has_graph_steps(file: File) -> bool:
+def _member_ids(*files: File) -> list[int]:
+    return [member.id for member in members(Sources(files, []))]
+
+
+def _may_have_graph_steps(*files: File) -> bool:
+    """True also for a damaged database, so that reading it names the damage."""
+
     def has_rows(database: Database) -> bool:
         table = STEP_TABLES[0]
         return database.has_table(table) and bool(database.rows(f"SELECT 1 FROM {table} LIMIT 1"))
 
-    return bool(Sources((file,), []).ask(file.name, has_rows))
+    sources = Sources(files, [])
+    return bool(sources.ask(files[0].name, has_rows) or sources.notices)

@@ -41,7 +41,7 @@ class Sources:
 
     def ask(self, database_name: str, question: Callable[[Database], T | None]) -> T | None:
         def read(file: File) -> T | None:
-            with open_database(file, self.files) as database:
+            with open_database(file, self.files, self.notices) as database:
                 return question(database)
 
         return self.read(re.escape(database_name), read)

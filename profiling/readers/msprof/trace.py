@@ -6,6 +6,7 @@ import numpy as np
 
 from ...model import Ints
 from ..sqlite import Columns
+from ..text import without_repeats
 from ..tree import File
 from .columns import NO_MODEL, recorded, rows_of, select, step_keys, values_at
 from .sources import Sources
@@ -78,7 +79,8 @@ def make_trace(
 
 def _in_time_order(spans: Columns, sources: Sources, file: File) -> Columns:
     spans = sources.keep(spans, (spans["start"] > 0) & (spans["end"] >= spans["start"]), file)
-    return select(spans, np.argsort(spans["start"], kind="stable"))
+    spans = select(spans, np.argsort(spans["start"], kind="stable"))
+    return without_repeats(file, sources.notices, spans, "start", "end", "model", "iteration")
 
 
 def _idle_before(marks: Columns) -> Ints:

@@ -6,7 +6,17 @@ is left, in a ProfileError where nothing is.
 
 from .decoding import read_text
 from .documents import read_json
+from .repeats import without_repeats
 from .rows import RowLayout, Rows, read_rows
 from .tables import read_columns, read_table
 
-__all__ = ["RowLayout", "Rows", "read_columns", "read_json", "read_rows", "read_table", "read_text"]
+__all__ = [
+    "RowLayout",
+    "Rows",
+    "read_columns",
+    "read_json",
+    "read_rows",
+    "read_table",
+    "read_text",
+    "without_repeats",
+]

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from ...wording import counted
 from ..tree import File
 
-ROUNDED = r"\d[.,]?\d*[eE]\+?\d{1,2}\b"
+_ROUNDED = r"\d[.,]?\d*[eE]\+?\d{1,2}\b"
 _LINES_NAMED = 3
 
 
@@ -35,7 +35,7 @@ class Skipped:
 
 def rounded_cause(text: str) -> str | None:
     """The explanation, if the text holds a number that a spreadsheet has shortened."""
-    if match := re.search(ROUNDED, text[:4096]):
+    if match := re.search(_ROUNDED, text[:4096]):
         return (
             f"a number was rounded to {match[0][:30]}, as spreadsheets do on saving, "
             "and its digits are lost; use the original file"

@@ -1,6 +1,7 @@
 """JSON documents that are small enough to read whole."""
 
 import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -18,20 +19,18 @@ def read_json(file: File) -> Any:
     """The document. Raises ProfileError if it is empty, damaged or past a limit."""
     with opened(file) as (stream, encoding):
         check_fits_memory(file)
-        data = b"".join(utf8_chunks(stream, encoding))
+        data = bytearray()
+        for chunk in _within_nesting_limit(file, utf8_chunks(stream, encoding)):
+            data += chunk
     if not data or data.isspace():
         raise ProfileError(f"{file.label}: the file is empty.")
-    if _is_too_deep(data):
-        raise ProfileError(
-            f"{file.label}: nested deeper than the limit of {MAX_JSON_NESTING} levels."
-        )
     try:
         return msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return _decode_leniently(file, data)
 
 
-def _decode_leniently(file: File, data: bytes) -> Any:
+def _decode_leniently(file: File, data: bytearray) -> Any:
     """Python's own decoder takes NaN, which Python writers emit, and names the line of a fault."""
     try:
         return json.loads(data.decode(errors="replace"), strict=False)
@@ -40,11 +39,20 @@ def _decode_leniently(file: File, data: bytes) -> Any:
         raise ProfileError(f"{file.label}: the JSON is cut off or damaged{where}.") from error
 
 
-def _is_too_deep(data: bytes) -> bool:
-    unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), dtype=np.uint8)
-    is_quote = marks == ord('"')
-    brackets = marks[~(np.logical_xor.accumulate(is_quote) | is_quote)]
-    opens = (brackets == ord("[")) | (brackets == ord("{"))
-    depth = np.cumsum(2 * opens.astype(np.int8) - 1, dtype=np.int32)
-    return bool(depth.max(initial=0) > MAX_JSON_NESTING)
+def _within_nesting_limit(file: File, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The chunks, each checked as it comes, so that a refusal costs no memory."""
+    depth, in_string, escape = 0, False, b""
+    for chunk in chunks:
+        unescaped = (escape + chunk).replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" if unescaped.endswith(b"\\") else b""
+        marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), dtype=np.uint8)
+        is_quote = marks == ord('"')
+        brackets = marks[~((np.logical_xor.accumulate(is_quote) ^ in_string) | is_quote)]
+        changes = np.where((brackets == ord("[")) | (brackets == ord("{")), 1, -1)
+        if depth + changes.cumsum().max(initial=0) > MAX_JSON_NESTING:
+            raise ProfileError(
+                f"{file.label}: nested deeper than the limit of {MAX_JSON_NESTING} levels."
+            )
+        depth += int(changes.sum())
+        in_string ^= bool(is_quote.sum() % 2)
+        yield chunk

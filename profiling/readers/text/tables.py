@@ -59,6 +59,10 @@ def read_columns(
     spellings = as_floats | as_stamps | _spellings(texts)
     header = find_header(text, spellings, required)
     if header is None:
+        partial = find_header(text, spellings, ())
+        if partial and (lacking := [name for name in required if name not in partial.positions]):
+            names = ", ".join(spellings[name][0] for name in lacking)
+            raise ProfileError(f"{file.label}: the header at line {partial.line} lacks {names}.")
         names = ", ".join(spellings[name][0] for name in required or list(spellings)[:3])
         raise ProfileError(f"{file.label}: found no header with the columns {names}.")
     grid = split_rows("".join(text.split("\n", header.line)[header.line :]), header)
