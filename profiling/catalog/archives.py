@@ -1,4 +1,4 @@
-"""Unpacks a .zip, .tar or .tar.gz into a folder: plain files only, inside it, and within limits."""
+"""Unpacks a .zip, .tar or .tar.gz into a folder: no links out of it, and within limits."""
 
 import errno
 import gzip
@@ -18,6 +18,7 @@ from typing import IO, Any, NamedTuple
 
 from .. import limits
 from ..errors import ProfileError
+from ..readers.tree import LINK_NOT_UNPACKED
 
 SUFFIX = re.compile(r"\.(zip|tar|tar\.gz|tgz)$", re.IGNORECASE)
 
@@ -49,6 +50,7 @@ class _Member(NamedTuple):
     size: int = 0
     open: Callable[[], IO[bytes] | None] | None = None  # None for a folder, link or device
     same_as: str | None = None  # tar stores a file with two names once
+    is_symlink: bool = False
 
 
 class _Watched:
@@ -84,15 +86,21 @@ def extract(name: str, archive: IO[bytes], folder: Path) -> None:
     """Raises ProfileError, or OSError if `folder` cannot take the files."""
     members = _zip_members if name.lower().endswith(".zip") else _tar_members
     size = 0
+    links: list[Path] = []
     try:
         for count, member in enumerate(members(archive), start=1):
             size += member.size
             _check_limits(count, size)
             _write(member, folder)
+            if member.is_symlink:
+                links.append(_path_inside(folder, member.name))
+        _mark_links(links)
     except _Refusal as reason:
         raise ProfileError(f"{name}: refused, because the archive {reason}.") from reason
     except _DAMAGE as error:
-        raise ProfileError(f"{name}: the archive cannot be unpacked ({error}).") from error
+        # A zip's list of members is at its end, so zipfile takes a cut one for no zip at all.
+        cause = "cut off, or no zip file" if "not a zip file" in str(error) else error
+        raise ProfileError(f"{name}: the archive cannot be unpacked ({cause}).") from error
 
 
 def _zip_members(archive: IO[bytes]) -> Iterator[_Member]:
@@ -109,7 +117,9 @@ def _zip_members(archive: IO[bytes]) -> Iterator[_Member]:
             if not info.flag_bits & _ZIP_NAME_IS_UTF8:
                 with suppress(UnicodeError):  # macOS writes UTF-8 without saying so
                     name = name.encode("cp437").decode()
-            if name.endswith(("/", "\\")) or stat.S_ISLNK(info.external_attr >> 16):
+            if stat.S_ISLNK(info.external_attr >> 16):
+                yield _Member(name, is_symlink=True)
+            elif name.endswith(("/", "\\")):
                 yield _Member(name)
             else:
                 yield _Member(name, info.file_size, partial(opened.open, info))
@@ -135,7 +145,8 @@ def _tar_members(archive: IO[bytes]) -> Iterator[_Member]:
         if info.isfile():
             yield _Member(info.name, info.size, partial(opened.extractfile, info))
         else:
-            yield _Member(info.name, same_as=info.linkname if info.islnk() else None)
+            same_as = info.linkname if info.islnk() else None
+            yield _Member(info.name, same_as=same_as, is_symlink=info.issym())
     # tarfile takes a damaged header for the end, and stops short of gzip's checksum.
     if watched.read(_BLOCK_BYTES).strip(b"\0"):
         raise tarfile.ReadError("a member's header is damaged")
@@ -162,6 +173,14 @@ def _path_inside(folder: Path, member_name: str) -> Path:
 
 def _names_a_drive(step: str) -> bool:
     return step[1:2] == ":" and step[0].isalpha()
+
+
+def _mark_links(links: list[Path]) -> None:
+    """So that discovery names what is missing. Last, so that no file is written through one."""
+    for link in links:
+        with suppress(OSError):
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(LINK_NOT_UNPACKED)
 
 
 def _write(member: _Member, folder: Path) -> None:

@@ -80,6 +80,12 @@ def _read_remotely(
             raise ProfileError(
                 "The Dask scheduler went away. What was read is cached; run this again."
             ) from error
+        except Exception as error:
+            # Reading itself never raises, so the worker could not load our code or the request.
+            raise ProfileError(
+                f"A Dask worker failed ({type(error).__name__}: {error}). Workers need the same "
+                "Python and Stallscope versions as this machine."
+            ) from error
         if isinstance(answer, ProfileError):
             raise answer
         future.release()

@@ -6,11 +6,11 @@ from pathlib import Path
 from ..errors import ProfileError
 from ..model import Run
 from ..readers.contract import ReadOptions
-from ..readers.discovery import LOOKED_FOR, RunSource
+from ..readers.discovery import LOOKED_FOR, RunSource, checked_path
 from ..readers.merge import merge_readings
 from .loading import read_parts
 from .scanning import scan
-from .unpacking import readable_path
+from .unpacking import is_archive, readable_path
 
 _MOST_LISTED = 50
 
@@ -43,8 +43,13 @@ def no_profile_error(where: str, notices: list[str]) -> ProfileError:
 
 
 def _several_runs_error(where: str, sources: list[RunSource]) -> ProfileError:
-    lines = [f"{where} holds {len(sources):,} runs. Pick one:"]
-    lines += [f"  {source.name}" for source in sources[:_MOST_LISTED]]
+    advice = "Unpack it and pick one" if is_archive(checked_path(where)) else "Pick one"
+    lines = [f"{where} holds {len(sources):,} runs. {advice}:"]
+    for source in sources[:_MOST_LISTED]:
+        # Its folder would only give this list again.
+        shares_folder = sum(other.path.is_relative_to(source.path) for other in sources) > 1
+        by_file = f" (by one of its files, such as {source.parts[0].files[0].label})"
+        lines.append(f"  {source.name}{by_file if shares_folder else ''}")
     if len(sources) > _MOST_LISTED:
         lines.append(f"  and {len(sources) - _MOST_LISTED:,} more")
     return ProfileError("\n".join(lines))

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -55,9 +56,9 @@ class Catalog:
         self._fresh_until: float | None = None
 
     @property
-    def roots(self) -> tuple[Path, ...]:
-        """Resolved folders. An archive stands for its unpacked files, and a file for its run."""
-        return tuple(dict.fromkeys(map(_folder_of, self._targets.values())))
+    def folders(self) -> tuple[Path, ...]:
+        """The folders that were given whole, resolved. An archive stands for its unpacked files."""
+        return tuple(target for target in self._targets.values() if target.is_dir())
 
     @property
     def notices(self) -> list[str]:
@@ -78,16 +79,11 @@ class Catalog:
 
     def refreshed(self, source: RunSource) -> RunSource:
         """This run as its files are now, or as it was if they are gone."""
-        root = next((root for root in self.roots if source.path.is_relative_to(root)), None)
-        folder = run_folder(source.path)
-        if root is not None and not folder.is_relative_to(root):
-            folder = root
-        if self._confined and not is_within(folder, self.roots):
-            return source
-        try:
-            found = scan(folder, self._confined_to)[0]
-        except ProfileError:
-            return source
+        found: list[RunSource] = []
+        for place in self._places_of(source):
+            if not self._confined or is_within(place, self._confined_to):
+                with suppress(ProfileError):
+                    found += scan(place, self._confined_to)[0]
         known = {file.path.resolve() for part in source.parts[:8] for file in part.files}
         for candidate in found:
             files = (file for part in candidate.parts for file in part.files)
@@ -146,7 +142,14 @@ class Catalog:
 
     @property
     def _confined_to(self) -> tuple[Path, ...]:
-        return self.roots if self._confined else ()
+        return tuple(map(_folder_of, self._targets.values())) if self._confined else ()
+
+    def _places_of(self, source: RunSource) -> list[Path]:
+        """Where a scan finds this run again, and no more of it than was asked for."""
+        home = run_folder(source.path)
+        if any(home.is_relative_to(folder) for folder in self.folders):
+            return [home]
+        return [target for target in self._targets.values() if target.is_relative_to(home)]
 
     def _scan_if_old(self, refresh: bool = False) -> None:
         started = time.monotonic()

@@ -10,6 +10,7 @@ from typing import Any
 from ..readers.discovery import RunSource, discover
 from ..readers.tree import printable
 from . import disk
+from .archives import SUFFIX
 from .identity import digest, reading_code_digest
 
 
@@ -38,10 +39,18 @@ def scan(path: Path, confined_to: tuple[Path, ...] = ()) -> tuple[list[RunSource
     key = digest("probes", str(path), reading_code_digest())
     earlier = disk.read_result(key) or {}
     probes = _Probes(earlier)
-    found = discover(path, confined_to=confined_to, probes=probes)
+    sources, notices = discover(path, confined_to=confined_to, probes=probes)
     if (lasting := probes.lasting()).keys() != earlier.keys():
         disk.write_result(key, lasting)
-    return found
+    return sources, notices if sources else notices + _unopened_archives(path)
+
+
+def _unopened_archives(folder: Path) -> list[str]:
+    try:
+        names = sorted(path.name for path in folder.iterdir() if SUFFIX.search(path.name))
+    except OSError:
+        return []
+    return [f"{printable(name)}: an archive opens only if you name it." for name in names[:1]]
 
 
 def with_unique_names(found: Sequence[tuple[Path, RunSource]]) -> list[RunSource]:

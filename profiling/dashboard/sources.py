@@ -21,8 +21,9 @@ def served_catalog(settings: Settings) -> Catalog:
 
 
 def served_roots(settings: Settings) -> tuple[Path, ...]:
+    """For the routes. A file gives none: other runs may lie below its folder."""
     try:
-        return served_catalog(settings).roots
+        return served_catalog(settings).folders
     except ProfileError:
         return ()
 

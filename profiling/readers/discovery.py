@@ -38,6 +38,8 @@ class RunSource:
 
 def checked_path(path: str | Path) -> Path:
     """The resolved path. Raises ProfileError for a URL or a path that does not exist."""
+    if path == "":  # an unset shell variable must not stand for the working directory
+        raise ProfileError("The path is empty. For the working directory, give a dot.")
     # Path() folds "s3://bucket" into "s3:/bucket".
     if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", str(path)):
         raise ProfileError(

@@ -19,6 +19,8 @@ _CAPTURE = re.compile(
 )
 _VENDOR_FOLDER = re.compile(r"sqlite|(ascend|mindstudio)_profiler_output", re.I)
 _VENDOR_WORDS = ("host", "timeline", "framework")  # too common to tell by themselves
+# Where an archive had a link, its unpacked copy has one to this name, which leads nowhere.
+LINK_NOT_UNPACKED = ".link-not-unpacked"
 _NEVER_PROFILES = {"__pycache__", "__MACOSX", "node_modules", "site-packages"}
 
 
@@ -148,7 +150,10 @@ def list_tree(
             file = File(path, status.st_size, status.st_mtime_ns)
             folder.files[_free_key(folder.files, entry.name)] = file
         elif entry.is_symlink() and not path.exists():
-            skip(path, "the link leads nowhere")
+            if path.readlink().name == LINK_NOT_UNPACKED:
+                skip(path, "the archive holds a link here and not its target; pack with `tar -h`")
+            else:
+                skip(path, "the link leads nowhere")
 
     # Links come last, so that a folder keeps its real name and a loop ends at once.
     while pending or linked:

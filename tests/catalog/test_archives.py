@@ -41,7 +41,7 @@ def pack(path, members):
 
 
 def files_in(folder):
-    files = (path for path in folder.rglob("*") if not path.is_dir())
+    files = (path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
@@ -94,6 +94,29 @@ def test_links_and_devices_in_a_tar_lead_nowhere(tmp_path):
         archive.addfile(tar_link("twin", tarfile.LNKTYPE, "door/file"))
     assert files_in(unpack(tmp_path / "job.tgz")) == {"door/file": b"", "twin": b""}
     assert list(outside.iterdir()) == []
+
+
+def test_a_rank_that_was_packed_as_a_link_is_named_and_not_followed(tmp_path):
+    name = "profiler/minddata_aicpu_1.txt"
+    (write_run(tmp_path / "run") / name).symlink_to(write_run(tmp_path / "other", ranks=2) / name)
+    run = open_run(shutil.make_archive(tmp_path / "job", "gztar", tmp_path / "run"))
+    assert [device.id for device in run.devices] == [0]
+    assert [notice.split(",")[0] for notice in run.notices] == [f"{name}: skipped"]
+    assert "tar -h" in run.notices[0]
+
+
+def test_archives_that_open_no_one_run_say_what_to_do(tmp_path):
+    write_run(tmp_path / "runs/a")
+    write_run(tmp_path / "runs/b")
+    (tmp_path / "packed").mkdir()
+    archive = pack(tmp_path / "packed/runs.zip", files_in(tmp_path / "runs"))
+    with pytest.raises(ProfileError, match=r"runs\.zip: an archive opens only if you name it"):
+        open_run(archive.parent)
+    with pytest.raises(ProfileError, match=r"holds 2 runs\. Unpack it"):
+        open_run(archive)
+    archive.write_bytes(archive.read_bytes()[:-100])
+    with pytest.raises(ProfileError, match="cut off"):
+        open_run(archive)
 
 
 def test_a_hard_link_to_a_file_outside_is_refused(tmp_path):

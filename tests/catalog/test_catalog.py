@@ -1,6 +1,7 @@
 import errno
 import gc
 import os
+import re
 import shutil
 import threading
 import weakref
@@ -44,6 +45,20 @@ def test_several_runs_are_listed(tmp_path):
     with pytest.raises(ProfileError, match=r"holds 2 runs.*\n  a\n  team/b"):
         open_run(tmp_path)
     assert open_run(find_runs(tmp_path)[1]).name == "team/b"
+
+
+def test_a_run_with_another_inside_it_is_listed_with_a_path_that_opens_it(tmp_path):
+    write_run(write_run(tmp_path / "a") / "old")
+    with pytest.raises(ProfileError) as raised:
+        open_run(tmp_path / "a")
+    (file,) = re.findall(r"such as (\S+)\)", str(raised.value))
+    assert open_run(tmp_path / "a" / file).name == "a"
+
+
+def test_an_empty_path_is_not_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_run(tmp_path))
+    with pytest.raises(ProfileError, match="The path is empty"):
+        Catalog([""])
 
 
 def test_an_empty_folder_says_what_was_looked_for(tmp_path):

@@ -8,6 +8,8 @@ import pytest
 
 from profiling import ProfileError, find_runs, open_run
 from profiling.catalog import Catalog
+from profiling.dashboard.settings import Settings
+from profiling.dashboard.sources import served_roots
 from profiling.demo import mindspore, msprof
 from profiling.demo.kineto import Capture, write_traces
 from profiling.demo.recording import write_recording
@@ -211,6 +213,9 @@ def test_a_trace_without_a_rank_opens_without_those_beside_it(tmp_path):
         run = open_run(tmp_path / name)
         assert run.name == name
         assert [(device.id, len(device.iterations)) for device in run.devices] == [(0, steps)]
+    catalog = Catalog([tmp_path / "before.json", tmp_path / "after.json"], confined=True)
+    sources = catalog.sources()
+    assert [catalog.refreshed(source) for source in sources] == sources
 
 
 def test_msprofs_waits_are_judged_by_mindspores_device_queue(tmp_path):
@@ -239,3 +244,14 @@ def test_a_run_whose_files_are_links_can_be_followed(tmp_path):
     (source,) = catalog.sources()
     write_run(stored.parent, ranks=2)
     assert device_ids(catalog.refreshed(source)) == [0, 1]
+
+
+def test_a_run_served_by_one_file_is_followed_and_gives_the_routes_nothing(tmp_path):
+    file = write_run(tmp_path) / "profiler/minddata_aicpu_0.txt"
+    write_run(tmp_path / "private")
+    catalog = Catalog([file], confined=True)
+    (source,) = catalog.sources()
+    write_run(tmp_path, ranks=2)
+    assert device_ids(catalog.refreshed(source)) == [0, 1]
+    assert served_roots(Settings(paths=(str(file),))) == ()
+    assert served_roots(Settings(paths=(str(tmp_path),))) == (tmp_path,)

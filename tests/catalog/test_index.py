@@ -94,6 +94,9 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(cli, tmp_path, rea
         with monkeypatch.context() as patch, pytest.raises(ProfileError, match="another version"):
             patch.setattr(cluster, "reading_code_digest", lambda: "another release")
             cluster.cache_from_cluster(address, unseen.parts, None, print)
+        with monkeypatch.context() as patch, pytest.raises(ProfileError, match="same Python"):
+            patch.setattr(cluster, "_task", lambda: lambda request: request.of_another_release)
+            cluster.cache_from_cluster(address, unseen.parts, None, print)
 
     remote = [open_run(source) for source in find_runs(folder)]
     assert reads == []
