@@ -77,6 +77,11 @@ class Context:
         return collected_ms / together >= thresholds.GC_EXPLAINS * self.loss.shape.lost_ms
 
     @property
+    def begins_at_once(self) -> bool:
+        earlier = self.steps.numbers < self.loss.shape.steps[0]
+        return int(earlier.sum()) < thresholds.LEVEL_LEAST_STEPS
+
+    @property
     def is_every_step(self) -> bool:
         affected = len(self.loss.shape.steps) / max(self.loss.step_count, 1)
         return affected >= thresholds.LENGTH_EFFECT_STEPS

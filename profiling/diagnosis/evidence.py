@@ -66,9 +66,9 @@ def _shape(context: Context) -> str:
             return f"{measure} climbs from {usual} at step {shape.from_step} to {affected} a step"
         case "shift":
             return f"{measure} jumps from {usual} to {affected} a step at step {shape.from_step}"
-        case "cold_start":
+        case "cold_start" if context.begins_at_once:
             return f"{measure} is {affected} a step until step {shape.to_step}, then {usual}"
-        case "steady" if shape.to_step is not None:
+        case "cold_start" | "steady" if shape.to_step is not None:
             return f"{measure} is {affected} a step in {_steps(context)}{against}"
         case "steady":
             few = loss.step_count < thresholds.STEPS_FOR_A_PATTERN

@@ -66,9 +66,9 @@ def _when(context: Context) -> str:
             return ", and more with every step"
         case "shift":
             return f", after a jump at step {shape.from_step}"
-        case "cold_start":
+        case "cold_start" if context.begins_at_once:
             return f", until step {shape.to_step}"
-        case "steady" if shape.to_step is not None:
+        case "cold_start" | "steady" if shape.to_step is not None:
             return f", in steps {shape.from_step}–{shape.to_step}"
     return ""
 

@@ -178,7 +178,13 @@ def _folded(shapes: list[Shape], least_ms: float) -> list[Shape]:
             and (main.period or 0) <= thresholds.LONGEST_WORKER_PERIOD
             and (shape.pattern == "steady" or shape.period == main.period)
         )
-        if shape.lost_ms < least_ms or same_wait:
+        # A stretch that less than doubles a steady wait is that wait varying, with the same cure.
+        swell = (
+            main.pattern == "steady"
+            and shape.pattern in ("cold_start", "steady")
+            and shape.affected_ms < thresholds.STRETCH_OVER_STEADY * shape.usual_ms
+        )
+        if shape.lost_ms < least_ms or same_wait or swell:
             lost_ms += shape.lost_ms
         else:
             apart.append(shape)

@@ -28,6 +28,7 @@ LEVEL_CHANGE_OF_STEP = 0.08
 LEVEL_FIT = 0.6  # the share of the smoothed series' variance that the change explains
 LEVEL_CHANCE = 1e-3
 LEVEL_LEAST_STEPS = 5
+STRETCH_OVER_STEADY = 2.0
 EARLY_OF_RUN = 0.2
 USUAL_QUEUE_BATCHES = 8  # where the capacity was not recorded
 

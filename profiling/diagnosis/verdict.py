@@ -34,7 +34,9 @@ def verdict_sentence(
             story.append(_data(timings, bool(losses[0].cause == "idle")))
     else:
         opening, story = "", _no_loss(run, timings, warm_up=len(findings) > 0)
-    sentence = capitalized(opening + "; ".join(clause for clause in story if clause))
+    # Two findings may end on the same bottleneck.
+    clauses = dict.fromkeys(clause for told in story if told for clause in told.split("; "))
+    sentence = capitalized(opening + "; ".join(clauses))
     if len(run.devices) < job_size(run):
         sentence += f" ({len(run.devices):,} of {job_size(run):,} ranks captured)"
     return f"{sentence}."

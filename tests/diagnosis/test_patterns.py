@@ -40,6 +40,7 @@ def test_one_slow_batch_in_four_loses_half_although_the_median_wait_is_nothing()
         (1, np.where(STEP % 20 == 19, 460, 60), "compute", "periodic", None),
         (np.where(STEP % 30 == 0, 700, 1), 60, "input", "epoch_start", None),
         (30, 60, "input", "steady", None),
+        (np.where(STEP < 50, 80, 55), 60, "input", "steady", None),
     ],
 )
 def test_a_planted_pattern_is_named(load_ms, compute_ms, cause, pattern, from_step):
@@ -49,6 +50,13 @@ def test_a_planted_pattern_is_named(load_ms, compute_ms, cause, pattern, from_st
 
     assert (finding.cause, finding.pattern) == (cause, pattern)
     assert from_step in (None, finding.from_step)
+
+
+@pytest.mark.parametrize(("first", "words"), [(0, "until step 40"), (10, "in steps 11–40")])
+def test_an_early_stall_is_said_to_begin_where_it_does(first, words):
+    load_ms = times(np.where((first <= STEP) & (STEP < 40), 80, 1))
+
+    assert words in diagnose(played(load_ms, times(60, 120))).sentence
 
 
 def test_several_findings_share_the_time_without_counting_any_twice():
