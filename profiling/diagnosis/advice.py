@@ -89,8 +89,14 @@ def _input(context: Context) -> Advice:
         case "epoch_start":
             return _epoch_start(context, no_workers)
         case "cold_start":
+            guess = "This looks like a cold file cache:"
+            if not context.begins_at_once:
+                guess = (
+                    f"Find what slowed the data from step {shape.from_step}. If prefetching hid "
+                    "the first steps of a cold file cache,"
+                )
             return Advice(
-                "This looks like a cold file cache: stage the data on local disk, in large shards"
+                f"{guess} stage the data on local disk, in large shards"
                 + _either(context, ".", ", or add `cache=ds.DatasetCache(...)` to the reader."),
                 "Tuning for the later steps, which are fed well.",
             )

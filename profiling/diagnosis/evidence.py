@@ -45,7 +45,8 @@ def _shape(context: Context) -> str:
         )
     match context.pattern:
         case "warm_up":
-            return f"{_steps(context)} took {affected} on average, against {usual} later"
+            mean = " on average" if len(shape.steps) > 1 else ""
+            return f"{_steps(context)} took {affected}{mean}, against {usual} later"
         case "rotating":
             return (
                 f"in {of_steps}, one {device_noun(loss.devices)} is on average {affected} later "
@@ -94,10 +95,11 @@ def _support(context: Context) -> list[str]:
         clauses.append("recorded garbage collections cover most of it")
     if context.pattern in ("warm_up", "rotating"):
         return clauses
-    if loss.cause == "input" and context.mean_ms("exposed_wait_ms") is not None:
+    exposed_ms, wait_ms = context.mean_ms("exposed_wait_ms"), context.mean_ms("wait_ms")
+    if loss.cause == "input" and exposed_ms is not None and wait_ms:
         clauses.append(
-            f"that is with the {accelerator_name(device)} idle, of a "
-            f"{duration(context.mean_ms('wait_ms'))} wait on the host"
+            f"that counts only time with the {accelerator_name(device)} idle, which is "
+            f"{whole_percent(min(exposed_ms / wait_ms, 1))} of the host's wait"
         )
     if context.operator is not None and context.operator_row is not None:
         clauses.append(_operator(context, context.operator))
