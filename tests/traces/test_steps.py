@@ -217,3 +217,29 @@ def test_epochs_and_evaluation_are_told_from_the_shape_of_the_loop(
     assert found.get("evaluation_wait_ms") == evaluation_ms
     assert found["wait_ms"] == [9 * (step.count("F") + step.count("P")) for step in steps]
     assert device.facts.uses_worker_processes
+
+
+@pytest.mark.parametrize(
+    ("second_step", "start_ms"),
+    [("FrrFfb", 20), ("rFfb", 10), ("FfbrPfPfP", 10), ("rfFfb", None), ("FFfb", None)],
+)
+def test_starting_a_loader_lasts_from_its_seed_to_its_first_fetch(tmp_path, second_step, start_ms):
+    device, _ = read_events(tmp_path, played("Ffb", second_step, "Ffb"))
+    found = device.iterations.to_dict("list").get("loader_start_ms")
+    assert found == (start_ms and [0, start_ms, 0])
+
+
+def test_starting_a_loader_costs_only_idle_accelerator_time(tmp_path):
+    device, _ = read_events(tmp_path, [*played("Ffb", "FrrFfb"), kernel("gemm", 10, 35)])
+    assert values(device, "loader_start_ms") == [0, 15]
+
+
+@pytest.mark.parametrize(
+    ("steps", "epoch_starts"),
+    [(["Ffb", "Ffb", "FrFfb", "Ffb"], [False, False, True, False]), (["FPfb"] * 4, None)],
+)
+def test_fetches_with_no_work_between_them_begin_one_inferred_step(tmp_path, steps, epoch_starts):
+    events = [event for event in played(*steps) if not event["name"].startswith("ProfilerStep")]
+    device, _ = read_events(tmp_path, events)
+    assert values(device, "duration_ms") == pytest.approx([10 * len(s) for s in steps], abs=1)
+    assert device.iterations.to_dict("list").get("epoch_start") == epoch_starts

@@ -15,7 +15,7 @@ from .tables import build_device
 __all__ = ["FORMAT", "VERSION", "find_parts", "read_part", "read_trace"]
 
 FORMAT = "PyTorch trace"
-VERSION = 2
+VERSION = 3
 
 
 def read_part(part: Part, options: ReadOptions) -> Reading:

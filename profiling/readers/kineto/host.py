@@ -22,6 +22,7 @@ class HostCollector:
             lambda: Collector(_MOST_OPERATOR_INTERVALS)
         )
         self._backward = Collector(_MOST_OPERATOR_INTERVALS)
+        self._seeds = Collector(_MOST_OPERATOR_INTERVALS)
         self._collectives = Collector()
 
     def add(self, block: Columns) -> None:
@@ -47,6 +48,8 @@ class HostCollector:
         for thread, rows in groups(block.thread, is_work):
             self._operators[thread].add(*block.times(rows))
         self._backward.add(*block.times(is_backward))
+        if (is_seed := is_operator & (role == Role.SEED)).any():
+            self._seeds.add(*block.times(is_seed))
         self._collectives.add(*block.times(on_host & (role == Role.HOST_COLLECTIVE)))
 
     def timeline(self) -> Timeline:
@@ -55,6 +58,7 @@ class HostCollector:
             marks=pd.DataFrame(self._marks, columns=names),
             operators={thread: found.result() for thread, found in self._operators.items()},
             backward=self._backward.result(),
+            seeds=self._seeds.result(),
             host_collectives=self._collectives.result(),
             host_span_ns=(min(self._edges_ns, default=0), max(self._edges_ns, default=0)),
         )

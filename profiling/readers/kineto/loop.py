@@ -3,12 +3,15 @@
 import numpy as np
 
 from ...model import Flags, Ints
+from ..intervals import Intervals
 from .names import Role
 from .steps import Steps, marked
 
 _FEWEST_EVALUATION_BATCHES = 2
 # What this share of steps does is how the loop is written: accumulation, or several loaders.
 _USUAL_QUANTILE = 0.6
+# Less has started no worker, and any random number drawn before a fetch looks the same.
+_SHORTEST_START_NS = 1_000_000
 
 
 def evaluation_fetches(steps: Steps, step_rows: Ints) -> Flags:
@@ -41,6 +44,22 @@ def epoch_starts(steps: Steps, step_rows: Ints, evaluation: Flags) -> Flags:
         # A loop without operators would else begin an epoch in every step.
         follows &= training_rows[1:] == training_rows[:-1]
     return _unusual(training_rows[1:][follows], len(steps))
+
+
+def loader_starts_ns(steps: Steps, seeds: Intervals) -> Ints:
+    """Where the `iter(loader)` before each fetch began; the fetch's own start if there was none.
+
+    That call has no event. It draws a seed, starts the workers and runs no other operator.
+    """
+    fetches, operators = steps.fetches, steps.operators
+    never = np.iinfo(np.int64)
+    operators_before = np.searchsorted(operators.start_ns, fetches.start_ns)
+    quiet_since_ns = np.maximum(
+        np.append(never.min, operators.end_ns)[operators_before],
+        np.append(never.min, fetches.end_ns[:-1]),
+    )
+    seed_ns = np.append(seeds.start_ns, never.max)[np.searchsorted(seeds.start_ns, quiet_since_ns)]
+    return np.where(seed_ns <= fetches.start_ns - _SHORTEST_START_NS, seed_ns, fetches.start_ns)
 
 
 def uses_worker_processes(steps: Steps, evaluation: Flags) -> bool | None:

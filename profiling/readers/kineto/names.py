@@ -33,6 +33,7 @@ class Role(IntEnum):
     NPU_COMPUTING = 14
     NPU_COMMUNICATION = 15
     NPU_CONTROL = 16
+    SEED = 17
 
 
 STEP_PREFIX = "ProfilerStep#"
@@ -51,7 +52,7 @@ _PLACES = {
 
 # What `iter(loader)`, samplers, labels and logging run. None of it is a model's work.
 _BOOKKEEPING = (
-    "empty|empty_strided|zeros|zero_|fill_|resize_|random_|randperm|randint|multinomial|arange|"
+    "empty|empty_strided|zeros|zero_|fill_|resize_|randperm|randint|multinomial|arange|"
     "item|_local_scalar_dense|is_nonzero|to|detach_?|lift_fresh|resolve_conj|resolve_neg|set_"
 )
 _PATTERNS = {
@@ -61,6 +62,7 @@ _PATTERNS = {
     Role.LIGHTNING_EVALUATION_FETCH: r"\[pl\]\[profile\].*\.(?:val|test)_next\Z",
     Role.OPTIMIZER: r"Optimizer\.step#",
     Role.BACKWARD: r"autograd::engine|torch::autograd::AccumulateGrad|\w+Backward\d*\Z",
+    Role.SEED: r"aten::random_\Z",
     Role.BOOKKEEPING: rf"aten::(?:{_BOOKKEEPING})\Z|_?c10d|record_param_comms|nccl:",
     Role.HOST_COLLECTIVE: r"gloo:",
     Role.DEVICE_COLLECTIVE: r"(?:void )?[nr]ccl\w*Kernel|hcom_",

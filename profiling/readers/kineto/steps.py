@@ -51,13 +51,16 @@ def find_steps(timeline: Timeline, label: str, notices: list[str]) -> Steps:
     thread = _loop_thread(marks, timeline, label)
     marks = marks[marks["thread"] == thread]
     fetches = _fetches(marks)
+    operators = timeline.operators.get(thread, Intervals())
     step_marks = marks[marks["role"] == Role.STEP]
     if len(step_marks):
         number, start_ns, end_ns = _from_marks(step_marks, label, notices)
     else:
         if fetches:
             source = "from one fetch to the next"
-            edges_ns = np.append(fetches.start_ns, timeline.host_span_ns[1])
+            sees_work = bool(training) and not (timeline.cut or timeline.sampled)
+            starts_ns = _after_work_ns(fetches, operators) if sees_work else fetches.start_ns
+            edges_ns = np.append(starts_ns, timeline.host_span_ns[1])
         else:
             source = "from one optimizer step to the next"
             edges_ns = np.append(timeline.host_span_ns[0], _optimizer_ends_ns(marks))
@@ -73,7 +76,7 @@ def find_steps(timeline: Timeline, label: str, notices: list[str]) -> Steps:
         inferred=step_marks.empty,
         marks=marks,
         fetches=fetches,
-        operators=timeline.operators.get(thread, Intervals()),
+        operators=operators,
         training=training,
     )
     if not _ends_in_stub(steps, timeline):
@@ -116,6 +119,12 @@ def _from_marks(marks: pd.DataFrame, label: str, notices: list[str]) -> tuple[In
     if repeats := int((~first).sum()):
         notices.append(f"{label}: skipped {counted(repeats, 'repeated step mark')}.")
     return np.asarray(number[first], dtype=np.int64), *_times(marks[first])
+
+
+def _after_work_ns(fetches: Intervals, operators: Intervals) -> Ints:
+    """Fetches with no operator between them begin one step: an epoch's edge, or two loaders."""
+    worked = operators.overlap_ns(fetches.end_ns[:-1], fetches.start_ns[1:]) > 0
+    return np.compress(np.append(True, worked), fetches.start_ns)
 
 
 def _optimizer_ends_ns(marks: pd.DataFrame) -> Ints:

@@ -56,6 +56,8 @@ def build_device(
     _add_waits(iterations, steps, step_rows, evaluation, busy)
     if timeline.cut or timeline.sampled:
         _forget_missing_fetches(iterations)
+    else:
+        _add_loader_starts(iterations, steps, step_rows, timeline.seeds, busy)
     return Device(
         id=0,
         facts=replace(facts, uses_worker_processes=loop.uses_worker_processes(steps, evaluation)),
@@ -134,10 +136,14 @@ def _host_communication_ms(steps: Steps, collectives: Intervals) -> Floats:
     return (union(own, collectives).overlap_ns(*edges) - own.overlap_ns(*edges)) / NS_PER_MS
 
 
+def _opens_ns(steps: Steps) -> Ints:
+    """Where each step's gap begins."""
+    return np.maximum.accumulate(steps.start_ns - _gaps_ns(steps))
+
+
 def _step_rows(steps: Steps) -> Ints:
     """The step that each fetch starts in, or in whose gap it starts; -1 for neither."""
-    opens_ns = np.maximum.accumulate(steps.start_ns - _gaps_ns(steps))
-    rows = np.searchsorted(opens_ns, steps.fetches.start_ns, side="right") - 1
+    rows = np.searchsorted(_opens_ns(steps), steps.fetches.start_ns, side="right") - 1
     return np.where(steps.fetches.start_ns < steps.end_ns[rows], rows, -1)
 
 
@@ -163,6 +169,22 @@ def _add_waits(
     iterations["fetch_count"] = np.bincount(step_rows[placed], minlength=len(steps))
     if (epoch_start := loop.epoch_starts(steps, step_rows, evaluation)).any():
         iterations["epoch_start"] = epoch_start
+
+
+def _add_loader_starts(
+    iterations: pd.DataFrame,
+    steps: Steps,
+    step_rows: Ints,
+    seeds: Intervals,
+    busy: Intervals | None,
+) -> None:
+    """Like a wait, `iter(loader)` costs only the time in which the accelerator is idle."""
+    placed = step_rows >= 0
+    rows, end_ns = step_rows[placed], steps.fetches.start_ns[placed]
+    start_ns = np.maximum(loop.loader_starts_ns(steps, seeds)[placed], _opens_ns(steps)[rows])
+    lost_ns = end_ns - start_ns - (busy or Intervals()).overlap_ns(start_ns, end_ns)
+    if lost_ns.any():
+        iterations["loader_start_ms"] = np.bincount(rows, lost_ns, len(steps)) / NS_PER_MS
 
 
 def _fetch_table(iterations: pd.DataFrame, steps: Steps, step_rows: Ints) -> pd.DataFrame:

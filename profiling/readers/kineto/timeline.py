@@ -22,6 +22,7 @@ class Timeline:
     marks: pd.DataFrame  # steps, fetches and optimizer steps: role, name, thread, start_ns, end_ns
     operators: Mapping[int, Intervals] = field(default_factory=dict)  # by thread
     backward: Intervals = field(default_factory=Intervals)
+    seeds: Intervals = field(default_factory=Intervals)  # `iter(loader)` begins by drawing one
     host_collectives: Intervals = field(default_factory=Intervals)
     host_span_ns: tuple[int, int]  # from the first host event's start to the last one's end
     device: DeviceWork | None = None

@@ -19,7 +19,7 @@ from .parts import PROFILER_DATABASE, STEP_TIMES_CSV, STEP_TIMES_DATABASES, TRAC
 __all__ = ["FORMAT", "VERSION", "find_parts", "read_part"]
 
 FORMAT = "Ascend profiler export"
-VERSION = 2
+VERSION = 3
 
 _WHY_NO_WAIT = {
     "PyTorch": "the export has no host timeline with DataLoader events (record CPU activity and "
