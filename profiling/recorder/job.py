@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 # Each is a rank's variable, then those that may hold the number of ranks.
-_TORCHRUN = ("RANK", "WORLD_SIZE")
-_OTHER_LAUNCHERS = (
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
     ("RANK_ID", "RANK_SIZE", "MS_WORKER_NUM"),
@@ -42,8 +42,8 @@ class Job(NamedTuple):
 
 
 def current_job() -> Job:
-    # Slurm and MPI often start one process per host, which then spawns the real ranks.
-    ranks = [_from_environment(_TORCHRUN), _from_torch(), *map(_from_environment, _OTHER_LAUNCHERS)]
+    # Slurm, MPI and Kubeflow often start one process per host, which then spawns the real ranks.
+    ranks = [_from_torch(), *map(_from_environment, _LAUNCHERS)]
     rank, world_size = next((found for found in ranks if found is not None), (None, None))
     job_ids = (os.environ.get(name, "") for name in _JOB_IDS)
     return Job(
@@ -84,7 +84,9 @@ def _from_torch() -> tuple[int, int | None] | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed is None or not (distributed.is_available() and distributed.is_initialized()):
         return None
-    return distributed.get_rank(), distributed.get_world_size()
+    world_size = distributed.get_world_size()
+    # Libraries make groups of one for their own use, in every process of a job.
+    return (distributed.get_rank(), world_size) if world_size > 1 else None
 
 
 def _spawned_by() -> int | None:

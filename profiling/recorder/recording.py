@@ -6,6 +6,7 @@ one call into C, which the interpreter does not interrupt, so neither side waits
 
 from __future__ import annotations
 
+import threading
 from array import array
 from collections import deque
 from contextlib import suppress
@@ -23,6 +24,7 @@ class Recording:
     def __init__(self, destination: Destination, name: str) -> None:
         self.destination = destination
         self.name = name
+        self.loop_thread = threading.current_thread()  # the one that made or wrapped the loader
         self.facts: dict[str, Any] = {}  # filled in when the first epoch begins
         self.fields = array("q")
         self.is_open = True
@@ -38,6 +40,11 @@ class Recording:
     @property
     def batches(self) -> int:
         return self._taken_steps + len(self.fields) // ROW_FIELDS + self._dropped[0]
+
+    def note_thread(self, at_ns: int) -> None:
+        """Called for an epoch's first fetch. A prefetching thread's waits are not the loop's."""
+        if threading.current_thread() not in (self.loop_thread, threading.main_thread()):
+            self.add_event("background_epoch", at_ns, at_ns)
 
     def drop_step(self, start_ns: int) -> None:
         self._dropped = (self._dropped[0] + 1, start_ns)

@@ -35,7 +35,7 @@ def timed_iter(
 class TimedIterator(Proxy):
     """A class and no generator, because a loop may catch a bad batch's error and go on."""
 
-    __slots__ = ("__ended", "__iterable", "__read_level", "__recording")
+    __slots__ = ("__begun", "__ended", "__iterable", "__read_level", "__recording")
 
     def __init__(self, iterator: Iterator[Any], iterable: object, recording: Recording) -> None:
         super().__init__(iterator)
@@ -43,12 +43,15 @@ class TimedIterator(Proxy):
         self.__read_level = loaders.level_reader(iterator, capacity) if capacity else None
         self.__recording = recording
         self.__iterable = iterable  # a recording closes when its iterable is freed
-        self.__ended = False
+        self.__begun = self.__ended = False
 
     def __iter__(self) -> Iterator[Any]:
         return self
 
     def __next__(self) -> Any:
+        if not self.__begun:
+            self.__begun = True
+            self.__recording.note_thread(now_ns())
         read_level = self.__read_level
         level = UNKNOWN_LEVEL if read_level is None else read_level()
         start_ns = ANCHOR_NS + perf_counter_ns()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from types import GeneratorType
@@ -21,7 +22,8 @@ def wrap(iterable: Any, destination: Destination, site: str) -> Any:
         with suppress(Exception):
             setattr(iterable, loaders.WRAPPED_MARK, True)
     # Numbered now, in the order of the code, because ranks may use their loaders in another.
-    session.current().recording_of(iterable, destination, site)
+    recording = session.current().recording_of(iterable, destination, site)
+    recording.loop_thread = threading.current_thread()
     base = RecordedIterator if hasattr(type(iterable), "__next__") else Recorded
     return fitted(base, iterable)(iterable, destination, site)
 

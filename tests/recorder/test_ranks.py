@@ -1,7 +1,9 @@
 """Ranks agree on one subfolder per start and loader, and nothing is overwritten."""
 
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -66,6 +68,20 @@ def test_forked_ranks_record_a_loader_that_their_parent_wrapped(tmp_path):
 
     (run,) = runs(tmp_path).values()
     assert [(device.id, len(device.fetches)) for device in run.devices] == [(0, 3), (1, 3)]
+
+
+@pytest.mark.parametrize(("group", "expected"), [((11, 16), (11, 16)), ((0, 1), (1, 2))])
+def test_the_process_group_knows_better_than_a_rank_per_host(monkeypatch, group, expected):
+    distributed = SimpleNamespace(
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        get_rank=lambda: group[0],
+        get_world_size=lambda: group[1],
+    )
+    monkeypatch.setitem(sys.modules, "torch.distributed", distributed)
+    monkeypatch.setattr(os, "environ", environment(RANK="1", WORLD_SIZE="2"))
+
+    assert job.current_job()[:2] == expected
 
 
 def test_two_jobs_that_start_together_are_kept_apart(tmp_path):

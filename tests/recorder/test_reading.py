@@ -114,9 +114,18 @@ def test_a_newer_version_asks_for_an_upgrade(tmp_path, rows):
 
 
 def test_keys_and_events_added_later_are_skipped(tmp_path):
-    run = open_run(write(tmp_path, [0, 10], [event("new", 1, 2, count="many")], new_key=1))
+    run = open_run(write(tmp_path, [0, 10], [event("new", 1, 2, count="many")], new="x" * 9999))
 
     assert (run.notices, len(run.devices[0].iterations)) == ((), 2)
+
+
+def test_a_side_file_saved_as_utf_16_keeps_its_header(tmp_path):
+    side = write(tmp_path, [0, 10], [event("epoch_start", 0, 0)], workers=3) / SIDE
+    side.write_text(side.read_text(), encoding="utf-16")
+
+    run = open_run(tmp_path)
+
+    assert (run.notices, run.devices[0].facts.workers) == ((), 3)
 
 
 @pytest.mark.parametrize(

@@ -213,3 +213,27 @@ def test_recording_imports_the_standard_library_only(tmp_path):
     assert not modules & {"pandas", "numpy", "streamlit", "torch", "typer"}
     ours = {name.split(".")[1] for name in modules if name.startswith("profiling.")}
     assert ours == {"recorder"}
+
+
+@pytest.mark.parametrize(
+    ("work", "is_the_loop"),
+    [
+        ("functools.partial(list, iter(record(loader, folder)))", False),
+        ("functools.partial(list, record(loader, folder))", False),
+        ("lambda: list(record(loader, folder))", True),
+    ],
+)
+def test_a_prefetching_threads_waits_are_not_the_loops(tmp_path, work, is_the_loop):
+    code = f"""
+        import functools, threading
+        loader = DataLoader("abc")
+        thread = threading.Thread(target={work})
+        thread.start()
+        thread.join()
+        """
+    train(tmp_path, code)
+
+    device = only_device(tmp_path)
+    assert (len(device.iterations), len(device.batches)) == (3, 3)
+    assert (device.fetches is not None) == ("wait_ms" in device.iterations) == is_the_loop
+    assert is_the_loop or "background thread" in device.facts.wait_unknown_because

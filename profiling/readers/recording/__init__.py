@@ -1,6 +1,7 @@
 """Stallscope's own recordings: MindSpore's GetNext rows, with a side file that holds the rest."""
 
 import re
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,11 +15,16 @@ from ..contract import Part, Reading, ReadOptions
 from ..mindspore.get_next import read_get_next_rows
 from ..text import Rows
 from ..tree import Folder
-from .side_file import Header, read_side_file
+from .side_file import Header, Kind, read_side_file
 from .timeline import build_tables
 
 FORMAT = "Stallscope recording"
-VERSION = 1
+VERSION = 2
+
+_WHY_NO_WAIT = (
+    "a background thread takes this loader's batches, and its waits are not the training loop's "
+    "(wrap what the loop itself iterates in record())"
+)
 
 _SIDE_NAME = re.compile(SIDE_NAME.replace(".", r"\.").format(rank=r"(\d{1,9})"))
 
@@ -58,7 +64,23 @@ def read_part(part: Part, options: ReadOptions) -> Reading:
         batches=_batches(fetches["iteration"].to_numpy(), rows["level"], header),
         iterations=iterations,
     )
+    if _is_read_in_background(events):
+        device = _without_waits(device)
     return Reading((device,), tuple(notices))
+
+
+def _is_read_in_background(events: pd.DataFrame) -> bool:
+    """Half of the epochs are enough: a script may first look at one batch by itself."""
+    in_background = int((events["kind"] == Kind.BACKGROUND_EPOCH).sum())
+    return 0 < 2 * in_background >= int((events["kind"] == Kind.EPOCH_START).sum())
+
+
+def _without_waits(device: Device) -> Device:
+    steps = device.iterations
+    if steps is not None:
+        steps = steps.drop(columns=["wait_ms", "loader_start_ms"], errors="ignore")
+    facts = replace(device.facts, wait_unknown_because=_WHY_NO_WAIT)
+    return replace(device, facts=facts, fetches=None, iterations=steps)
 
 
 def _in_order(rows: Rows) -> Rows:

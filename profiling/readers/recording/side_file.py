@@ -16,7 +16,7 @@ from ..tree import File
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 _Stamp = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-_MAX_HEADER_BYTES = 2**12
+_MAX_HEADER_BYTES = 2**20  # with room for the keys of later releases
 _COLUMNS = ("kind", "start_ns", "end_ns", "count", "without_gradients")
 _LAYOUT = RowLayout(tuple((name, "int64") for name in _COLUMNS))
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -28,6 +28,7 @@ class Kind(IntEnum):
     GC = 2
     DROPPED_STEPS = 3
     DROPPED_EVENTS = 4
+    BACKGROUND_EPOCH = 5
 
 
 _KINDS = {kind.name.lower(): kind for kind in Kind}
@@ -74,7 +75,8 @@ def read_side_file(file: File, notices: list[str], *, follow: bool) -> tuple[Hea
     try:
         with opened(file) as (stream, encoding):
             start = stream.tell()
-            head = stream.read(_MAX_HEADER_BYTES).decode(encoding, errors="replace")
+            # In UTF-16, this ends in the middle of the line break.
+            head = stream.readline(_MAX_HEADER_BYTES).decode(encoding, errors="replace")
             resumable = follow and encoding == "utf-8"
             progress = following.recall(key, stream) if resumable else None
             progress = progress or following.Progress(start, _LAYOUT, _no_events())
@@ -87,7 +89,7 @@ def read_side_file(file: File, notices: list[str], *, follow: bool) -> tuple[Hea
     except ProfileError as error:
         notices.append(str(error))
         return Header(), pd.DataFrame(_no_events())
-    header = _parse_header(file, head.partition("\n")[0], notices)
+    header = _parse_header(file, head.removesuffix("\ufffd"), notices)
     if progress.skipped.count:
         notices.append(progress.skipped.notice(file))
     return header, pd.DataFrame(progress.rows).sort_values("start_ns", kind="stable")

@@ -9,10 +9,16 @@ import numpy as np
 import pandas as pd
 
 from ...model import Floats, Ints
-from ...wording import counted, duration
+from ...wording import counted
 from ..steps import infer_steps
 from ..tree import File
 from .side_file import Kind
+
+# It names no file, so that a run has it once and not once per rank.
+_EVALUATION_NOTICE = (
+    "This looks like an evaluation loader, so the time between its epochs is left out: shares "
+    "and costs are of the evaluation, not of the whole job."
+)
 
 
 def build_tables(
@@ -45,11 +51,8 @@ def build_tables(
     steps.begin_epochs(epochs)
     steps.end_epochs(_placed(events, Kind.EPOCH_END, start_ns))
     steps.leave_out_before(np.flatnonzero(skipped[1:]) + 1)
-    if idle_ms := steps.leave_out_idle_time(epochs):
-        notices.append(
-            f"{file.label}: this looks like an evaluation loader, so the {duration(idle_ms)} "
-            "between its epochs are left out of its wall time."
-        )
+    if steps.leave_out_idle_time(epochs):
+        notices.append(_EVALUATION_NOTICE)
     return fetches, steps.table(events[events["kind"] == Kind.GC])
 
 
@@ -114,8 +117,8 @@ class _Steps:
         self._gap_ms[rows] = self._shutdown_ms[rows] = 0
         self._end_ms[rows - 1] = self._usual_end_ms(rows - 1)
 
-    def leave_out_idle_time(self, epochs: pd.DataFrame) -> float:
-        """If this loader idles while another one trains, drops its pauses and gives their sum."""
+    def leave_out_idle_time(self, epochs: pd.DataFrame) -> bool:
+        """If this loader idles while another one trains, drops its pauses. True if it had any."""
         rows = np.flatnonzero(self._opens_epoch[1:]) + 1
         cut_short = rows[~self._end_is_known[rows - 1]] - 1  # the loop was left by `break`
         usual_end_ms = self._usual_end_ms(cut_short)
@@ -125,10 +128,10 @@ class _Steps:
         without_gradients = 2 * epochs["without_gradients"].sum() > len(epochs)
         outrun = epochs["count"].sum() > len(self._begin_ms) and 2 * idle_ms > wall_ms
         if not (without_gradients or outrun):
-            return 0.0
+            return False
         self._gap_ms = self._shutdown_ms
         self._end_ms[cut_short] = usual_end_ms
-        return float(idle_ms)
+        return bool(idle_ms)
 
     def table(self, pauses: pd.DataFrame) -> pd.DataFrame:
         table = self._inferred.assign(
