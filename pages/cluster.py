@@ -7,7 +7,13 @@ import streamlit as st
 
 from profiling.analysis.cluster import align
 from profiling.analysis.steps import main_steps
-from profiling.charts.cluster import MOST_ROWS, heat_map, one_step_chart, rank_groups
+from profiling.charts.cluster import (
+    MOST_ROWS,
+    heat_map,
+    one_step_chart,
+    rank_groups,
+    telling_step,
+)
 from profiling.charts.cluster_sentence import cluster_sentence
 from profiling.charts.series import steps_chart
 from profiling.charts.tables import devices_table
@@ -56,17 +62,20 @@ else:
             groups = rank_groups(cluster)
             rows = groups[link.pick("group", f"{noun.capitalize()}s", list(groups), "all")]
     if cluster.causes:
-        figure = heat_map(cluster, measure, rows)
+        figure = heat_map(cluster, measure, rows, selected=view.device.id)
         widgets.click_chart(figure, f"Heat map of {noun}s and steps", on_click=select_cell)
         st.caption(
-            f"Click a cell to select its {noun} on all pages. A cell that covers several "
-            f"{noun}s or steps shows the most unusual of them."
+            f"Click a cell to select its {noun} on all pages; the selected one is outlined. A cell "
+            f"that covers several {noun}s or steps shows the most unusual of them."
         )
 
     step = link.get_number("step")
     if step is None or step not in cluster.numbers:
-        step = int(cluster.numbers[np.nanmax(cluster.span_ms, axis=0).argmax()])
-    widgets.section(f"All {noun}s in step {step}", "The longest step, or the one you clicked.")
+        step = telling_step(cluster, diagnosis)
+    widgets.section(
+        f"All {noun}s in step {step}",
+        "The step that you clicked, or else the longest of the top finding's steps.",
+    )
     widgets.click_chart(
         one_step_chart(cluster, step, rows),
         f"All {noun}s in one step",

@@ -6,9 +6,9 @@ import streamlit as st
 
 from profiling.analysis.slowest import long_gaps, slowest_steps
 from profiling.analysis.steps import steps_by_model
-from profiling.charts.key_figures import slowest_sentence
+from profiling.charts.key_figures import slowest_sentence, step_sentence
 from profiling.charts.series import MOST_BARS, steps_chart
-from profiling.charts.tables import job_table, slow_steps_table
+from profiling.charts.tables import job_table, long_gaps_table, model_name, slow_steps_table
 from profiling.dashboard import link, widgets
 from profiling.dashboard.view import current_view
 
@@ -32,12 +32,19 @@ else:
         for own in models
     }
     gaps = {own: found for own in models if (found := long_gaps(own, count))}
-    widgets.answer(slowest_sentence(steps, slowest[steps], [g for f in gaps.values() for g in f]))
+    which = f"Model {model_name(device, steps)}. " if len(models) > 1 else ""
+    all_gaps = [gap for found in gaps.values() for gap in found]
+    widgets.answer(which + slowest_sentence(steps, slowest[steps], all_gaps))
     if device.facts.steps_inferred:
         st.caption("This profile marks no steps, so they are inferred from its fetches.")
 
+    whole, opened = view.model_steps, link.get_number("step")
+    if opened is None or not (whole.numbers == opened).any():
+        opened = slowest[steps][0].iteration
+    few = len(whole) <= 2 * NEIGHBOURS  # then the first chart shows the neighbours already
+
     widgets.section("Time per step", "Each step's time by cause, with the gap before it.")
-    figure = steps_chart(steps, view.findings)
+    figure = steps_chart(steps, view.findings, opened if few and len(whole) > 1 else None)
     if st.session_state.get("drag"):
         widgets.range_chart(figure, "Time per step by cause")
     else:
@@ -46,33 +53,35 @@ else:
             "Time per step by cause",
             lambda point: link.choose("step", widgets.clicked(point)[0]),
         )
-    with st.container(horizontal=True, vertical_alignment="center"):
-        st.toggle("Drag to select a range", key="drag")
-        st.caption(
-            "Otherwise, a click on a bar opens that step among its neighbours."
-            + " Each bar is the longest step of its stretch." * (len(steps) > MOST_BARS)
-        )
+    if len(whole) > 1:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.toggle("Drag to select a range", key="drag")
+            st.caption(
+                "Otherwise, a click on a bar opens that step."
+                + " Each bar is the longest step of its stretch." * (len(steps) > MOST_BARS)
+            )
 
-    whole, opened = view.model_steps, link.get_number("step")
-    if opened is None or not (whole.numbers == opened).any():
-        opened = slowest[steps][0].iteration
-    if len(whole) > 2 * NEIGHBOURS:
+    widgets.section(f"Step {opened}" + " among its neighbours" * (not few))
+    st.markdown(step_sentence(whole, opened))
+    if not few:
         row = int(np.argmax(whole.numbers == opened))
         near = whole.numbers[max(row - NEIGHBOURS, 0) : row + NEIGHBOURS + 1]
-        widgets.section(f"Step {opened} among its neighbours")
         figure = steps_chart(whole.between((near.min(), near.max())), highlight=opened)
         widgets.chart(figure.update_layout(height=260, dragmode=False), "The opened step")
 
-    widgets.section("Slowest steps", "By duration, as msprof ranks them: ties at the cut are kept.")
+    widgets.section(
+        "Slowest steps", "By duration, with ties at the cut kept. Click one to open it."
+    )
     counts = sorted({3, 5, 10, 20, 50, count})
     link.pick("top", "Steps per model", counts, count, st.segmented_control, required=True)
     chosen_first = sorted(models, key=lambda own: own is not steps)
     listed = pd.concat(slow_steps_table(device, own, slowest[own]) for own in chosen_first)
 
     def open_listed() -> None:
-        if rows := st.session_state["slowest"]["selection"]["rows"]:
-            step = [step for own in chosen_first for step in slowest[own]][rows[0]]
-            link.choose("model", step.model)
+        if (row := widgets.clicked_row("slowest")) is not None:
+            step = [step for own in chosen_first for step in slowest[own]][row]
+            if step.model != view.model:
+                link.choose("model", step.model)
             link.choose("step", step.iteration)
 
     widgets.table(
@@ -80,11 +89,11 @@ else:
         "Slowest steps",
         key="slowest",
         on_select=open_listed,
-        selection_mode="single-row",
+        selection_mode="single-cell",
     )
     if gaps:
         widgets.section("Long gaps between steps", "A ranking by duration cannot see these.")
-        tables = [slow_steps_table(device, own, found) for own, found in gaps.items()]
+        tables = [long_gaps_table(device, own, found) for own, found in gaps.items()]
         widgets.table(pd.concat(tables, ignore_index=True), "Long gaps")
 
     widgets.section("Job table", "msprof's table of the whole run, with the models that it drops.")

@@ -1,7 +1,10 @@
 """Which operator starves it?"""
 
+import streamlit as st
+
 from profiling.analysis.operators import bottleneck_operator
 from profiling.charts.key_figures import operators_sentence
+from profiling.charts.markdown import with_code
 from profiling.charts.operators import pipeline_chart, queue_history_chart
 from profiling.charts.tables import operators_table
 from profiling.dashboard import widgets
@@ -22,6 +25,11 @@ else:
     starved = view.diagnosis.starves(device)
     bottleneck = bottleneck_operator(operators) if starved else None
     widgets.answer(operators_sentence(device, starved, bottleneck))
+    named = [f for f in view.diagnosis.losses if f.concerns(device.id) and f.operator is not None]
+    if named:
+        st.markdown(f"**Cure:** {with_code(named[0].cure)}")
+    if view.step_range is not None:
+        st.caption("Operators are sampled over time, not by step: this page is the whole run's.")
     widgets.section("Pipeline", "Data flows along the arrows. Each queue is an operator's output.")
     widgets.chart(pipeline_chart(operators, bottleneck), "The pipeline's operators")
     if (history := queue_history_chart(operators)) is not None:

@@ -16,7 +16,7 @@ from profiling.report import run_document
 
 view = current_view()
 run, device, diagnosis = view.run, view.device, view.diagnosis
-figures = view.figures_of(None)
+figures = view.overall_figures
 
 verdict_banner(diagnosis)
 if view.step_range is not None:
@@ -29,8 +29,8 @@ if figures.timing.wall_ms:
     widgets.chart(budget_chart(figures.timing), "Wall time by cause")
 
 if diagnosis.findings:
-    widgets.section("Findings", "Each costs 5% of wall time or more. No time is counted twice.")
-    finding_cards(diagnosis.findings)
+    widgets.section("Findings", "Costliest first, and warm-up last. No time is counted twice.")
+    finding_cards(view)
     if view.steps and len(view.steps) > 1:
         widgets.range_chart(steps_chart(view.steps, view.findings), "Time per step by cause")
 

@@ -60,6 +60,12 @@ def ranked(rows: Iterable[ReviewRow]) -> list[ReviewRow]:
     return sorted(rows, key=order)
 
 
+def latest_of_each_job(rows: Iterable[ReviewRow]) -> list[ReviewRow]:
+    """Ranked. What is still lost: a job's older runs show faults that may be mended."""
+    by_date = sorted(rows, key=lambda row: (row.date, row.run))
+    return ranked({row.job: row for row in by_date}.values())
+
+
 def _row(catalog: Catalog, source: RunSource) -> ReviewRow:
     notes = read_notes(source.notes_file, [])
     job = notes.job or PurePosixPath(source.name).parent.as_posix()

@@ -6,6 +6,7 @@ from plotly.colors import hex_to_rgb
 
 from ..analysis.cluster import Cluster, Grid
 from ..analysis.steps import CAUSES, Cause
+from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.names import capitalized, cause_name, device_noun
 from ..model import Ints
 from .budget import with_device_axis
@@ -14,13 +15,17 @@ from .style import COLORS, as_text, new_figure
 MOST_ROWS = 48
 _RANKS_IN_A_GROUP = 32
 _MOST_CELLS = 3600
+# The colours span at least this share of a step, so that jitter does not look like a straggler.
+_LEAST_SCALE = 0.2
 
 
-def heat_map(cluster: Cluster, cause: Cause, rows: Ints, show_hosts: bool = True) -> go.Figure:
+def heat_map(
+    cluster: Cluster, cause: Cause, rows: Ints, show_hosts: bool = True, selected: int | None = None
+) -> go.Figure:
     """Rank × step. A cell that covers several shows the one furthest from its stage's median.
 
     Transparent markers lie over the cells, as a heat map itself reports no clicks. Their
-    customdata is [device, step].
+    customdata is [device, step]. The row of the `selected` device is outlined.
     """
     time_ms = cluster.part(cause)
     groups = _row_groups(cluster, rows)
@@ -37,6 +42,9 @@ def heat_map(cluster: Cluster, cause: Cause, rows: Ints, show_hosts: bool = True
     device_rows, columns = np.array(picked_rows), np.array(picked_columns)
     cell_ms = time_ms[device_rows, columns]
     places = cluster.numbers[::width]
+    known = ~np.isnan(cell_ms)
+    low_ms = float(cell_ms[known].min()) if known.any() else 0.0
+    least_ms = low_ms + _LEAST_SCALE * float(np.nanmedian(cluster.span_ms))
 
     noun = device_noun(cluster.devices).capitalize()
     figure = new_figure("Step", height=min(max(26 * len(groups), 120), 620) + 80)
@@ -44,14 +52,14 @@ def heat_map(cluster: Cluster, cause: Cause, rows: Ints, show_hosts: bool = True
     figure.add_heatmap(
         x=places,
         z=cell_ms,
-        zmin=0,
+        zmin=low_ms,
+        zmax=float(cell_ms[known].max(initial=least_ms)),
         colorscale=[[0, f"rgba({red},{green},{blue},0.06)"], [1, COLORS[cause]]],
         colorbar={"title": {"text": "ms"}, "thickness": 12, "outlinewidth": 0},
         ygap=1,
         xgap=int(len(places) <= 60),
         hoverinfo="skip",
     )
-    known = ~np.isnan(cell_ms)
     figure.add_scatter(
         x=np.broadcast_to(places, known.shape)[known],
         y=np.nonzero(known)[0],
@@ -67,6 +75,10 @@ def heat_map(cluster: Cluster, cause: Cause, rows: Ints, show_hosts: bool = True
     for position in range(1, len(groups)):
         if stages[position] != stages[position - 1]:
             figure.add_hline(y=position - 0.5, line={"color": COLORS["guide"], "width": 3})
+    for position, group in enumerate(groups):
+        if selected in cluster.ids[group]:
+            outline = {"color": COLORS["guide"], "width": 2, "dash": "dot"}
+            figure.add_hrect(y0=position - 0.5, y1=position + 0.5, line=outline)
     figure.update_yaxes(
         tickvals=np.arange(len(groups)),
         ticktext=[_row_label(cluster, group, show_hosts) for group in groups],
@@ -81,11 +93,7 @@ def heat_map(cluster: Cluster, cause: Cause, rows: Ints, show_hosts: bool = True
         dtick=1 if len(places) < 12 and width == 1 else None,
         showgrid=False,
     )
-    return figure.update_layout(
-        showlegend=False,
-        margin={"t": 10},
-        hoverdistance=-1,
-    )
+    return figure.update_layout(showlegend=False, margin={"t": 10}, hoverdistance=-1)
 
 
 def one_step_chart(cluster: Cluster, number: int, rows: Ints) -> go.Figure:
@@ -120,6 +128,16 @@ def one_step_chart(cluster: Cluster, number: int, rows: Ints) -> go.Figure:
             )
         figure.update_yaxes(range=[0, 1.12 * float(np.nanmax(single.span_ms, initial=0))])
     return with_device_axis(figure, len(rows))
+
+
+def telling_step(cluster: Cluster, diagnosis: Diagnosis) -> int:
+    """The longest step of the top finding, or after warm-up: the first is often the longest."""
+    telling = np.ones(len(cluster.numbers), dtype=bool)
+    lockstep, top = diagnosis.lockstep, diagnosis.top
+    for numbers in (lockstep.numbers if lockstep else None, top.steps if top else None):
+        if numbers is not None and (among := telling & np.isin(cluster.numbers, numbers)).any():
+            telling = among
+    return int(cluster.numbers[telling][np.nanmax(cluster.span_ms[:, telling], axis=0).argmax()])
 
 
 def rank_groups(cluster: Cluster) -> dict[str, Ints]:

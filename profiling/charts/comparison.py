@@ -1,11 +1,12 @@
-"""Charts of two runs."""
+"""Two runs in charts and words."""
 
 import plotly.graph_objects as go
 
 from ..diagnosis.comparison import Comparison
 from ..diagnosis.names import capitalized
 from ..model import Floats
-from .series import add_histograms
+from ..wording import duration
+from .histograms import add_histograms
 from .style import COLORS, new_figure
 
 
@@ -16,6 +17,16 @@ def overlaid_distributions(comparison: Comparison) -> dict[str, go.Figure]:
     if before.wait_ms is not None and after.wait_ms is not None:
         figures["Wait"] = _overlaid("Wait", before.wait_ms, after.wait_ms)
     return figures
+
+
+def sources_sentence(comparison: Comparison) -> str:
+    parts = [
+        f"{comparison.source_name(source)} {'−' if change.value < 0 else '+'}"
+        + duration(abs(change.value))
+        for source, change in comparison.sources_ms.items()
+        if change.value
+    ]
+    return f"Change per step: {', '.join(parts) or 'none'}."
 
 
 def sources_chart(comparison: Comparison) -> go.Figure:

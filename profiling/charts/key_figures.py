@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..analysis.figures import DeviceFigures, Latency, QueueCounts
+from ..analysis.operators import inputs_by_id
 from ..analysis.slowest import SlowStep
 from ..analysis.steps import Steps
 from ..diagnosis.findings import Finding
@@ -125,17 +126,35 @@ def slowest_sentence(steps: Steps, slowest: Sequence[SlowStep], gaps: Sequence[S
     return text
 
 
+def step_sentence(steps: Steps, step: int) -> str:
+    """One step's time by cause, largest part first, against the median step's."""
+    row = int((steps.numbers == step).argmax())
+    span_ms = steps.span_ms[row]
+    parts = [
+        f"{cause_name(cause, steps.sees_accelerator)} {duration(part_ms[row])}"
+        + f" (usually {duration(steps.median_parts_ms[cause])})" * (len(steps) > 1)
+        for cause, part_ms in sorted(steps.parts.items(), key=lambda item: -item[1][row])
+        if part_ms[row] >= 0.01 * span_ms
+    ]
+    text = f"It takes {duration(steps.duration_ms[row])}"
+    if (gap_ms := span_ms - steps.duration_ms[row]) >= 0.01 * span_ms:
+        text += f", after a gap of {duration(gap_ms)}"
+    return f"{text}: {', '.join(parts)}." if parts else f"{text}."
+
+
 def operators_sentence(device: Device, starved: bool, bottleneck: int | None) -> str:
-    if bottleneck is not None:
+    if bottleneck is not None and device.operators is not None:
+        is_source = not inputs_by_id(device.operators)[bottleneck]
+        before = "it is where the data comes from" if is_source else "data backs up before it"
         return (
-            f"{operator_name(device, bottleneck)} starves training: data backs up before it, "
+            f"{operator_name(device, bottleneck)} starves training: {before}, "
             "and the queues run dry after it."
         )
     if starved:
         return "Training waits for data, but the queues single out no operator."
     if device.fetches is None:
         return "No operator is blamed: without get-next times, no wait is established."
-    return "No operator is blamed: this device does not wait for data."
+    return "No operator is blamed: the pipeline does not starve this device."
 
 
 def step_cause(step: SlowStep, sees_accelerator: bool) -> str:

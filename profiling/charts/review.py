@@ -9,6 +9,10 @@ import plotly.graph_objects as go
 from ..catalog.review import ReviewRow
 from ..wording import counted, number
 from .style import COLORS, as_text, new_figure
+from .tables import percent_of
+
+_MOST_TICKS = 6
+_LONGEST_TICK = 20
 
 PROJECTION = (
     "Device-hours per day are a projection: the share lost in a capture of seconds × the job's "
@@ -20,32 +24,31 @@ def review_sentence(rows: Sequence[ReviewRow]) -> str:
     """`rows` are ranked."""
     losing = [row for row in rows if row.device_hours_per_day]
     unjudged = sum(row.device_hours_per_day is None for row in rows)
-    left = f" {counted(unjudged, 'run')} could not be costed." if unjudged else ""
     if not losing:
         judged = len(rows) - unjudged
-        return (f"No loss was found in {counted(judged, 'run')}." * bool(judged) + left).strip()
-    total = sum(row.device_hours_per_day or 0 for row in losing)
-    return (
+        found = f"No loss was found in {counted(judged, 'run')}. " * bool(judged)
+        return (found + f"{counted(unjudged, 'run')} could not be costed." * bool(unjudged)).strip()
+    text = (
         f"Fix {losing[0].run} first: it loses a projected "
-        f"{number(losing[0].device_hours_per_day)} device-hours a day. With losses in "
-        f"{len(losing):,} of {counted(len(rows), 'run')}, the total is {number(total)}.{left}"
+        f"{number(losing[0].device_hours_per_day)} device-hours a day."
     )
+    if len(losing) > 1:
+        total = sum(row.device_hours_per_day or 0 for row in losing)
+        text += f" Together, {len(losing):,} of {len(rows):,} runs lose {number(total)} a day."
+    return text + f" Another {counted(unjudged, 'run')} could not be costed." * bool(unjudged)
 
 
 def review_table(rows: Sequence[ReviewRow]) -> pd.DataFrame:
-    def percent(share: float | None) -> float | None:
-        return None if share is None else 100 * share
-
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "Run": [row.run for row in rows],
             "Verdict": [row.verdict + " (tentative)" * row.tentative for row in rows],
             "Device-h/day": pd.array([row.device_hours_per_day for row in rows], dtype="Float64"),
-            "Loss (%)": pd.array([percent(row.loss_share) for row in rows], dtype="Float64"),
-            "Wait (%)": pd.array([percent(row.wait_share) for row in rows], dtype="Float64"),
+            "Loss (%)": pd.array([percent_of(row.loss_share) for row in rows], dtype="Float64"),
+            "Wait (%)": pd.array([percent_of(row.wait_share) for row in rows], dtype="Float64"),
             "Step (ms)": pd.array([row.step_ms for row in rows], dtype="Float64"),
-            "Devices": pd.array([row.devices for row in rows], dtype="Int64"),
             "Top finding": [row.finding for row in rows],
+            "Devices": pd.array([row.devices for row in rows], dtype="Int64"),
             "Captured": [row.captured for row in rows],
             "Date": [row.date[:10] for row in rows],
             "Framework": [row.framework for row in rows],
@@ -53,9 +56,8 @@ def review_table(rows: Sequence[ReviewRow]) -> pd.DataFrame:
             "Owner": [row.owner for row in rows],
             "Commit": [row.commit for row in rows],
         }
-    ).pipe(
-        lambda table: table.drop(columns=[c for c in ("Owner", "Commit") if table[c].isna().all()])
     )
+    return table.drop(columns=[name for name in ("Owner", "Commit") if table[name].isna().all()])
 
 
 def totals_chart(rows: Sequence[ReviewRow]) -> go.Figure | None:
@@ -76,6 +78,7 @@ def totals_chart(rows: Sequence[ReviewRow]) -> go.Figure | None:
         marker_color=[COLORS[cause] for cause in causes],
         hoverinfo="skip",
     )
+    figure.update_yaxes(showgrid=False)
     return figure.update_layout(margin={"t": 10, "r": 50}, bargap=0.35)
 
 
@@ -88,28 +91,43 @@ def jobs_with_history(rows: Sequence[ReviewRow]) -> list[str]:
 
 
 def trend_chart(rows: Sequence[ReviewRow], job: str) -> go.Figure:
-    """A job's step time from run to run, with the wait in it."""
-    runs = sorted((row for row in rows if row.job == job and row.step_ms), key=lambda r: r.date)
-    names = [as_text(" @ ".join(filter(None, (row.run, row.commit)))) for row in runs]
+    """A job's step time from run to run, with the wait in it.
+
+    Runs are evenly spaced: copied files share a date, and would lie on top of each other.
+    """
+    runs = [row for row in rows if row.job == job and row.step_ms is not None]
+    runs.sort(key=lambda row: (row.date, row.run))
+    names = [as_text(", ".join(filter(None, (row.run, row.commit, row.date[:10])))) for row in runs]
     waits_ms = [
         None if row.wait_share is None else row.wait_share * (row.step_ms or 0) for row in runs
     ]
-    figure = new_figure("Date", "Time per step (ms)", height=290)
+    figure = new_figure("Runs by date", "Time per step (ms)", height=320)
     for name, color, symbol, times_ms in (
         ("Step time", COLORS["guide"], "circle", [row.step_ms for row in runs]),
         ("Wait", COLORS["input"], "diamond", waits_ms),
     ):
         figure.add_scatter(
-            x=[row.date for row in runs],
+            x=list(range(len(runs))),
             y=times_ms,
             text=names,
             name=name,
             mode="lines+markers",
             line={"color": color, "width": 1.5},
             marker={"symbol": symbol, "size": 8},
+            cliponaxis=False,
             hovertemplate="%{text}: %{y:.3~r} ms",
         )
-    first, last = pd.Timestamp(runs[0].date), pd.Timestamp(runs[-1].date)
-    margin = max((last - first) / 20, pd.Timedelta(minutes=5))
-    figure.update_xaxes(range=[(first - margin).isoformat(), (last + margin).isoformat()], nticks=6)
+    ticks = range(0, len(runs), -(-len(runs) // _MOST_TICKS))
+    figure.update_xaxes(
+        tickvals=list(ticks),
+        ticktext=[_tick(runs[tick]) for tick in ticks],
+        range=[-0.5, len(runs) - 0.5],
+        showgrid=False,
+    )
     return figure.update_yaxes(rangemode="tozero")
+
+
+def _tick(row: ReviewRow) -> str:
+    name = row.run.rpartition("/")[2]
+    name = name if len(name) <= _LONGEST_TICK else f"…{name[1 - _LONGEST_TICK :]}"
+    return f"{row.date[:10]}<br>{as_text(name)}"

@@ -18,6 +18,7 @@ from .style import COLORS, new_figure, step_figure
 MOST_BARS = 400
 _MOST_MARKS = 200
 _FEW_POINTS = 60
+_FEW_BATCHES = 6  # Plotly would put ticks at halves of a batch
 
 
 def wait_chart(fetches: pd.DataFrame, wait: Latency, findings: Sequence[Finding] = ()) -> go.Figure:
@@ -40,45 +41,6 @@ def wait_chart(fetches: pd.DataFrame, wait: Latency, findings: Sequence[Finding]
     return figure
 
 
-def wait_histogram(wait_ms: Floats) -> go.Figure:
-    figure = new_figure("Wait (ms)", "Fetches", height=260)
-    add_histograms(figure, [("Fetches", wait_ms, COLORS["input"])], as_share=False)
-    return figure
-
-
-def add_histograms(
-    figure: go.Figure, series: Sequence[tuple[str, Floats, str]], as_share: bool
-) -> None:
-    """Binned here, on shared bins; logarithmic where the times span orders of magnitude."""
-    known = [values[~np.isnan(values)] for _, values, _ in series]
-    low, high = min(v.min() for v in known), max(v.max() for v in known)
-    least = min(v.min(where=v > 0, initial=np.inf) for v in known)
-    logarithmic = high > 100 * least
-    if logarithmic:
-        low, high = np.log10(least), np.log10(high)
-        known = [np.log10(np.maximum(values, least)) for values in known]
-        ticks = np.arange(np.floor(low), np.ceil(high) + 1)
-        figure.update_xaxes(
-            tickvals=ticks,
-            ticktext=[f"{10**tick:,.10g}" for tick in ticks],
-            title_text=figure.layout.xaxis.title.text.replace("(ms)", "(ms, log scale)"),
-        )
-    for (name, _, color), values in zip(series, known, strict=True):
-        counts, edges = np.histogram(values, bins=40, range=(low, high))
-        shown = 10**edges if logarithmic else edges
-        figure.add_bar(
-            x=(edges[1:] + edges[:-1]) / 2,
-            y=counts / len(values) if as_share else counts,
-            customdata=np.column_stack([shown[:-1], shown[1:], counts]),
-            hovertemplate="%{customdata[0]:.3~r} to %{customdata[1]:.3~r} ms: %{customdata[2]:,}",
-            name=name,
-            marker_color=color,
-            opacity=0.7 if len(series) > 1 else 1,
-        )
-    figure.update_layout(barmode="overlay", bargap=0.05, showlegend=len(series) > 1)
-    figure.update_yaxes(tickformat=".0%" if as_share else None)
-
-
 def level_chart(table: pd.DataFrame, level_column: str) -> go.Figure:
     """A queue's level in each step, against its capacity where the table has one."""
     numbers, level = _numbers(table), table[level_column].to_numpy(np.float64, na_value=np.nan)
@@ -94,6 +56,8 @@ def level_chart(table: pd.DataFrame, level_column: str) -> go.Figure:
             line={"color": COLORS["guide"], "dash": "dash", "width": 1, "shape": "hv"},
             hoverinfo="skip",
         )
+    if np.nanmax(level if capacity is None else capacity, initial=0) <= _FEW_BATCHES:
+        figure.update_yaxes(dtick=1)
     empty = _thinned(level == 0, level)
     figure.add_scatter(
         x=numbers[empty],
@@ -121,8 +85,8 @@ def counts_chart(queue: QueueCounts) -> go.Figure:
                 marker_color=COLORS[name],
                 hoverinfo="name",
             )
-    figure.update_layout(showlegend=True)
-    return figure
+    figure.update_xaxes(range=[0, queue.batches], fixedrange=True, showgrid=False)
+    return figure.update_yaxes(fixedrange=True).update_layout(showlegend=True)
 
 
 def batch_times_chart(batches: pd.DataFrame) -> go.Figure:
@@ -159,11 +123,18 @@ def steps_chart(
             )
     figure.update_layout(bargap=0.15 if len(rows) <= 120 else 0, showlegend=True)
     if len(rows) < 5:
-        figure.update_xaxes(range=[numbers[0] - 3, numbers[-1] + 3])
+        figure.update_xaxes(range=[numbers[0] - 3, numbers[-1] + 3], tickvals=numbers)
     _add_marks(figure, steps.numbers, steps.span_ms, findings)
     if highlight is not None and (steps.numbers == highlight).any():
         top_ms = float(steps.span_ms[steps.numbers == highlight][0])
-        figure.add_annotation(x=highlight, y=top_ms, text=f"Step {highlight}", ax=0, ay=-22)
+        figure.add_annotation(
+            x=highlight,
+            y=top_ms,
+            text=f"Step {highlight}",
+            ax=0,
+            ay=-22,
+            yshift=14 * bool(findings),
+        )
     return figure
 
 
@@ -214,16 +185,17 @@ def _add_marks(
 ) -> None:
     """A marker on each step of a finding, or a band where they are one stretch."""
     symbols = ("triangle-down", "diamond", "circle-open", "square-open")
-    for finding, symbol in zip(findings, symbols, strict=False):
+    for position, (finding, symbol) in enumerate(zip(findings, symbols, strict=False)):
         flags = np.isin(numbers, finding.steps)
         name = f"Finding: {(finding.pattern or finding.cause).replace('_', ' ')}"
+        lift = 0.04 * (position + 1) * float(np.nanmax(values))  # so that none hides another
         if not flags.any():
             continue
         first, last = numbers[flags][[0, -1]]
         if flags.sum() > 12 and flags.sum() > 0.9 * ((numbers >= first) & (numbers <= last)).sum():
             figure.add_scatter(
                 x=[first, last],
-                y=[float(np.nanmax(values)) * 1.06] * 2,
+                y=[float(np.nanmax(values)) + lift] * 2,
                 name=name,
                 mode="lines",
                 line={"color": COLORS["marked"], "width": 3},
@@ -233,7 +205,7 @@ def _add_marks(
         rows = _thinned(flags, values)
         figure.add_scatter(
             x=numbers[rows],
-            y=values[rows] + 0.03 * np.nanmax(values),
+            y=values[rows] + lift,
             name=name,
             mode="markers",
             marker={"color": COLORS["marked"], "symbol": symbol, "size": 7},

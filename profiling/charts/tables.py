@@ -7,13 +7,18 @@ import pandas as pd
 from ..analysis.figures import Timing, device_figures
 from ..analysis.ranking import top_rows
 from ..analysis.slowest import SlowStep
-from ..analysis.steps import CAUSES, Steps, steps_by_model
+from ..analysis.steps import CAUSES, Steps, main_steps, steps_by_model
 from ..diagnosis.comparison import Comparison, Measure
+from ..diagnosis.names import device_noun
 from ..model import Device, Run, column
 from ..wording import UNKNOWN, duration, percent
 from .key_figures import overview_figures, step_cause
 
 _MOST_LISTED_TIES = 20
+
+
+def percent_of(share: float | None) -> float | None:
+    return None if share is None else 100 * share
 
 
 def model_name(device: Device, steps: Steps) -> str:
@@ -64,6 +69,19 @@ def slow_steps_table(device: Device, steps: Steps, slow_steps: Sequence[SlowStep
     return _without_unknown_columns(table)
 
 
+def long_gaps_table(device: Device, steps: Steps, gaps: Sequence[SlowStep]) -> pd.DataFrame:
+    table = pd.DataFrame(
+        {
+            "Model": None if steps.model is None else model_name(device, steps),
+            "Before step": [step.iteration for step in gaps],
+            "Gap (ms)": [step.gap_ms for step in gaps],
+            "Over the usual gap (ms)": [step.excess_ms for step in gaps],
+            "Cause": [step_cause(step, steps.sees_accelerator) for step in gaps],
+        }
+    )
+    return _without_unknown_columns(table)
+
+
 def longest_waits_table(fetches: pd.DataFrame, count: int = 10) -> pd.DataFrame:
     wait_ms = column(fetches, "wait_ms")
     assert wait_ms is not None
@@ -78,15 +96,13 @@ def longest_waits_table(fetches: pd.DataFrame, count: int = 10) -> pd.DataFrame:
 
 
 def devices_table(run: Run, timings: Mapping[int, Timing], show_hosts: bool = True) -> pd.DataFrame:
-    def percent_of(share: float | None) -> float | None:
-        return None if share is None else 100 * share
-
+    noun = device_noun(run.devices).capitalize()
     rows = [
         {
-            "Device": device.id,
+            noun: device.id,
             "Host": device.facts.host if show_hosts else None,
             "Stage": device.facts.stage,
-            "Steps": timings[device.id].iterations,
+            "Steps": len(main_steps(device) or ()),
             "Step (ms)": timings[device.id].mean_step_ms,
             "Wait (%)": percent_of(timings[device.id].wait_share),
             **{
@@ -137,15 +153,33 @@ def comparison_table(comparison: Comparison) -> pd.DataFrame:
     return pd.DataFrame(_measure_row(measure) for measure in comparison.measures)
 
 
+def comparison_values(comparison: Comparison) -> pd.DataFrame:
+    """The same as numbers, for a CSV."""
+    return pd.DataFrame(
+        {
+            "measure": measure.key,
+            "a": measure.before,
+            "b": measure.after,
+            "change": measure.change and measure.change.value,
+            "low": measure.change and measure.change.low,
+            "high": measure.change and measure.change.high,
+        }
+        for measure in comparison.measures
+    )
+
+
 def _measure_row(measure: Measure) -> dict[str, str]:
     show = percent if measure.is_share else duration
 
     def signed(value: float) -> str:
-        text = f"{100 * abs(value):.1f} points" if measure.is_share else duration(abs(value))
+        # A wide interval can reach beyond all that a share can change by.
+        points = 100 * min(abs(value), 1)
+        text = f"{points:.1f} points" if measure.is_share else duration(abs(value))
         return ("−" if value < 0 else "+") + text
 
     change = measure.change
-    interval = UNKNOWN if change is None else "too few steps"
+    lacking = [name for name, own in (("A", measure.before), ("B", measure.after)) if own is None]
+    interval = f"not recorded in {' or '.join(lacking)}" if lacking else "too few steps"
     if change is not None and change.low is not None and change.high is not None:
         interval = f"{signed(change.low)} to {signed(change.high)}"
         interval += "" if change.excludes_zero else " (no clear change)"

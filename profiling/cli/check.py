@@ -56,8 +56,12 @@ def check(
     for passed, reason in results:
         print_text(f"{'PASS' if passed else 'FAIL'}: {reason}")
     if not all(passed for passed, _ in results):
-        print_text(diagnosis.sentence)
-        print_text(f"Next: {diagnosis.next_action}")
+        if diagnosis.verdict == "healthy" and not diagnosis.tentative:
+            # Its advice, to leave things as they are, would contradict the failure.
+            print_text(f"No finding explains it. {diagnosis.detail}")
+        else:
+            print_text(diagnosis.sentence)
+            print_text(f"Next: {diagnosis.next_action}")
         raise typer.Exit(1)
 
 
@@ -83,7 +87,7 @@ def _wait(run: Run, diagnosis: Diagnosis, limit_percent: float) -> tuple[bool, s
 
 
 def _slowdown(comparison: Comparison, limit_percent: float) -> tuple[bool, str]:
-    against = f"A is the baseline. {comparison.sentence}"
+    against = f"With the baseline as A and this run as B: {comparison.sentence}"
     if comparison.abstains:
         return False, f"a slowdown cannot be ruled out. {against}"
     failed = (

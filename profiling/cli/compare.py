@@ -5,13 +5,13 @@ from typing import Annotated
 import typer
 
 from ..catalog import open_run
+from ..charts.comparison import sources_sentence
 from ..charts.key_figures import finding_title
 from ..charts.tables import comparison_table
 from ..diagnosis import comparison
 from ..diagnosis.diagnose import diagnose
 from ..diagnosis.sides import Side, side_of
 from ..model import Run
-from ..wording import duration
 from .common import AsJson, FetchLabel, new_command, print_json, print_notices
 from .output import chosen_device, print_table, print_text
 
@@ -39,12 +39,7 @@ def compare(
     print()
     print_table(comparison_table(result))
     print()
-    parts = [
-        f"{result.source_name(source)} {'−' if change.value < 0 else '+'}"
-        + duration(abs(change.value))
-        for source, change in result.sources_ms.items()
-    ]
-    print_text(f"Change per step: {', '.join(parts)}.")
+    print_text(sources_sentence(result))
     for name, findings in result.finding_groups().items():
         for finding in findings:
             print_text(f"{name.capitalize()}: {finding_title(finding)}")

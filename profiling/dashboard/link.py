@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 # Choosing one of these makes the listed ones meaningless.
 _RESETS = {
-    "run": ("device", "model", "steps", "step", "group"),
+    "run": ("device", "model", "steps", "step", "group", "measure"),
     "model": ("steps", "step"),
     "steps": ("step",),
     "a": ("a_device",),
@@ -20,7 +20,7 @@ _RESETS = {
 _NAMES = {
     *_RESETS,
     *(name for names in _RESETS.values() for name in names),
-    *("top", "measure", "path", "follow"),
+    *("top", "path", "follow"),
 }
 
 

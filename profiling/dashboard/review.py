@@ -2,11 +2,12 @@
 
 import time
 from datetime import date
+from typing import Any
 
 import streamlit as st
 
 from ..catalog import Catalog
-from ..catalog.review import ReviewRow, ranked, review_row
+from ..catalog.review import ReviewRow, latest_of_each_job, ranked, review_row
 from ..charts.review import review_table
 from ..wording import UNKNOWN
 
@@ -31,18 +32,34 @@ def rows_as_they_load(catalog: Catalog) -> list[ReviewRow]:
 
 
 def filtered(rows: list[ReviewRow]) -> list[ReviewRow]:
-    search, *pickers, dates = st.columns([3, 2, 2, 2, 3])
-    words = search.text_input("Search", placeholder="Run, owner, commit, finding").lower().split()
-    kept = [row for row in rows if all(word in _text_of(row) for word in words)]
+    """The filters hold while the viewer looks at a run and comes back."""
+    search, *pickers, dates = st.columns([3, 2, 2, 2, 3.2])
+    text = search.text_input("Search", placeholder="Run, owner, commit, finding", **_held("search"))
+    latest = st.toggle(
+        "Only the latest run of each job",
+        help="Leaves out faults that were mended since, and counts each job once.",
+        **_held("latest"),
+    )
+    kept = [
+        row
+        for row in (latest_of_each_job(rows) if latest else rows)
+        if all(word in _text_of(row) for word in text.lower().split())
+    ]
     for column, name in zip(pickers, ("verdict", "framework", "job"), strict=True):
         options = sorted({getattr(row, name) for row in rows})
-        if wanted := column.multiselect(name.capitalize(), options, placeholder="All"):
+        wanted = column.multiselect(name.capitalize(), options, placeholder="All", **_held(name))
+        if wanted:
             kept = [row for row in kept if getattr(row, name) in wanted]
     days = [_day(row) for row in rows]
-    span = dates.date_input("Dates", [], min(days), max(*days, date.today()), format="YYYY-MM-DD")
+    first, last = min(days), max(*days, date.today())
+    span = dates.date_input("Dates", [], first, last, format="YYYY-MM-DD", **_held("dates"))
     if span:
         kept = [row for row in kept if span[0] <= _day(row) <= (*span, date.max)[1]]
     return kept
+
+
+def _held(name: str) -> dict[str, Any]:
+    return {"key": f"review_{name}", "persist_state": "session"}
 
 
 def _day(row: ReviewRow) -> date:

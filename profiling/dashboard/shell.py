@@ -8,9 +8,10 @@ from streamlit.navigation.page import StreamlitPage
 
 from ..catalog import Catalog
 from ..charts.markdown import plain
+from ..diagnosis.names import device_names
 from ..errors import ProfileError
 from ..readers.discovery import LOOKED_FOR
-from . import link, sidebar, sources
+from . import link, sidebar, sources, widgets
 from .settings import Settings
 from .view import load_with_progress
 
@@ -36,11 +37,14 @@ _BARS = (
 )
 _NAME = '<text x="36" y="26" style="font: 700 20px sans-serif" fill="#2B8CCB">Stallscope</text>'
 _ICON, _LOGO = _SVG.format(32, _BARS), _SVG.format(165, _BARS + _NAME)
+# The theme has no setting for them, and on a laptop the Review's table needs the room.
+_NARROW_MARGINS = "<style>.stMainBlockContainer { padding-inline: min(2.5rem, 4vw) }</style>"
 
 
 def run_dashboard(pages_folder: Path, settings: Settings) -> None:
     st.set_page_config(page_icon=_ICON, layout="wide", initial_sidebar_state=320)
     st.logo(_LOGO, size="large")
+    st.html(_NARROW_MARGINS)
     pages = [
         st.Page(
             pages_folder / f"{file}.py",
@@ -85,8 +89,8 @@ def _draw(page: StreamlitPage, settings: Settings, about_one_run: bool) -> None:
     context = ":violet-badge[Synthetic demo data] " * sources.is_demo(catalog, settings)
     if not about_one_run:
         _caption(context)
-        _notices(catalog.notices)
         page.run()
+        widgets.notices(catalog.notices)
         return
 
     with run_picker:
@@ -98,14 +102,14 @@ def _draw(page: StreamlitPage, settings: Settings, about_one_run: bool) -> None:
         view = st.session_state["view"] = sidebar.pick_view(catalog, source, run, diagnosis)
     link.write_url()
 
-    words = [run.name, " + ".join(source.formats), f"device {view.device.id}"]
+    words = [run.name, " + ".join(source.formats), device_names([view.device])]
     with st.container(horizontal=True, vertical_alignment="center"):
         _caption(context + plain(" · ".join(words)))
         if view.step_range is not None:
             label = "Steps {:,}–{:,} · Reset".format(*view.step_range)
             st.button(label, icon=":material/close:", on_click=link.choose, args=("steps", None))
     page.run()
-    _notices([*run.notices, *catalog.notices])
+    widgets.notices([*run.notices, *catalog.notices])
 
 
 def _caption(text: str) -> None:
@@ -113,20 +117,12 @@ def _caption(text: str) -> None:
         st.caption(text)
 
 
-def _notices(notices: list[str]) -> None:
-    if not notices:
-        return
-    title = f"Notices about the input ({len(notices):,})"
-    with st.expander(title, icon=":material/info:", expanded=len(notices) <= 3):
-        st.markdown("\n".join(f"- {plain(notice)}" for notice in notices[:200]))
-
-
 def _no_runs(catalog: Catalog) -> None:
     st.info(
         f"Looked for {plain(LOOKED_FOR)}. Runs show up here as soon as they are written.",
         title="No profile was found",
     )
-    _notices(catalog.notices)
+    widgets.notices(catalog.notices)
     _wait_for_runs(catalog)
 
 

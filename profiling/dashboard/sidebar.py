@@ -10,21 +10,24 @@ from ..charts.tables import model_name
 from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.names import device_noun
 from ..model import Device, Run
+from ..wording import id_ranges
 from . import link
 from .view import View
 
 FOLLOW_INTERVAL_S = 3
 
 
-def pick_run(catalog: Catalog) -> RunSource:
+def pick_run(
+    catalog: Catalog, choice: str = "run", label: str = "Run", default: str | None = None
+) -> RunSource:
     names = [source.name for source in catalog.sources()]
-    wanted = link.get("run")
+    wanted = link.get(choice)
     if wanted is not None and wanted not in names:
         names = [source.name for source in catalog.sources(refresh=True)] or names
     if wanted is not None and wanted not in names:
         st.warning(f"The link's run, {plain(wanted)}, is not here. This is another.")
-        link.choose("run", None)
-    name = link.pick("run", "Run", names, names[0], help="One profiled job.")
+        link.choose(choice, None)
+    name = link.pick(choice, label, names, default or names[0], help="One profiled job.")
     return catalog.source(name) or catalog.sources()[0]
 
 
@@ -46,12 +49,16 @@ def follow_switch(catalog: Catalog, source: RunSource) -> tuple[RunSource, bool]
 
 def pick_view(catalog: Catalog, source: RunSource, run: Run, diagnosis: Diagnosis) -> View:
     worst, noun = diagnosis.worst_device, device_noun(run.devices).capitalize()
-    marked = len(run.devices) > 1 and diagnosis.top is not None
+    top = None if diagnosis.tentative else diagnosis.top
+    marked = len(run.devices) > 1 and top is not None and bool(top.devices)
+    ids, wanted = [device.id for device in run.devices], link.get("device")
+    if wanted is not None and wanted not in map(str, ids):
+        st.warning(f"This run has no device {plain(wanted)}. Its devices: {id_ranges(ids)}.")
     device = run.device(
         link.pick(
             "device",
             "Device",
-            [device.id for device in run.devices],
+            ids,
             worst,
             format_func=lambda id_: f"{noun} {id_}" + " ▲ worst" * (marked and id_ == worst),
             help="The rank where the profile gives one, else the device number.",

@@ -1,14 +1,14 @@
 """The verdict, the flow of a batch and the findings, as the Overview shows them."""
 
-from collections.abc import Sequence
-
 import streamlit as st
 
 from ..charts.key_figures import TERMS, finding_lines, finding_title
 from ..charts.markdown import plain, with_code
 from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.findings import Finding
+from ..diagnosis.names import cause_name
 from ..wording import counted, duration, whole_percent
+from . import link
 from .view import View
 
 
@@ -28,7 +28,7 @@ def verdict_banner(diagnosis: Diagnosis) -> None:
 
 def flow(view: View) -> None:
     """A batch's way to the step, with the stage that loses this device's time marked."""
-    figures, operators = view.figures, view.device.operators
+    figures, operators, facts = view.overall_figures, view.device.operators, view.device.facts
     host, on_device, timing = figures.device_queue, figures.get_next_queue, figures.timing
     transfer = timing.budget["transfer"]
     stages = {
@@ -46,7 +46,11 @@ def flow(view: View) -> None:
     }
     if operators is None and (wait := figures.get_next) is not None:
         stages["Pipeline"] = (f"{duration(wait.mean_ms)} wait a fetch", None)
-    own = [finding for finding in view.findings if finding.pattern != "warm_up"]
+    if host is None and facts.uses_worker_processes is False:
+        stages["Device queue"] = ("none without workers", TERMS["device queue"])
+    if on_device is None and (facts.framework == "PyTorch" or facts.sink_mode is False):
+        stages["Get-next queue"] = ("in sink mode only", TERMS["get-next queue"])
+    own = [finding for finding in view.diagnosis.losses if finding.concerns(view.device.id)]
     guilty = (
         {"input": "Pipeline", "transfer": "Transfer"}.get(own[0].cause, "Step") if own else None
     )
@@ -54,16 +58,34 @@ def flow(view: View) -> None:
         with column.container(border=True, height="stretch", gap="xxsmall"):
             st.markdown(f"**{name}**" + " →" * (name != "Step"), help=term)
             st.caption(fact or "not recorded")
-            if name == guilty:
+            if name == guilty and view.diagnosis.tentative:
+                st.badge("Perhaps lost here", icon=":material/help:", color="blue")
+            elif name == guilty:
                 st.badge("Time is lost here", icon=":material/warning:", color="red")
 
 
-def finding_cards(findings: Sequence[Finding]) -> None:
+def finding_cards(view: View) -> None:
     # Warm-up goes last whatever it cost: it happens once.
-    for finding in sorted(findings, key=lambda finding: finding.pattern == "warm_up"):
+    findings = sorted(view.diagnosis.findings, key=lambda finding: finding.pattern == "warm_up")
+    seen = any(timing.sees_accelerator for timing in view.diagnosis.timings.values())
+    for position, finding in enumerate(findings):
         with st.container(border=True, gap="xsmall"):
-            tags = [finding.cause, (finding.pattern or "").replace("_", " ")]
+            tags = [cause_name(finding.cause, seen), (finding.pattern or "").replace("_", " ")]
             badges = " ".join(f":gray-badge[{tag}]" for tag in tags if tag)
             st.markdown(f"**{plain(finding_title(finding))}** {badges}")
             lines = [f"- **{label}:** {with_code(text)}" for label, text in finding_lines(finding)]
             st.markdown("\n".join(lines))
+            if not finding.concerns(view.device.id) or finding.model != view.model:
+                st.button(
+                    "Show its steps",
+                    key=f"show finding {position}",
+                    icon=":material/bar_chart:",
+                    help="It is on another device or in another model than the chosen one.",
+                    on_click=_show,
+                    args=(finding, view.device.id),
+                )
+
+
+def _show(finding: Finding, device_id: int) -> None:
+    link.choose("device", device_id if finding.concerns(device_id) else finding.devices[0])
+    link.choose("model", finding.model)

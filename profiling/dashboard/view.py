@@ -6,7 +6,7 @@ from functools import cached_property
 import streamlit as st
 
 from ..analysis.figures import DeviceFigures, device_figures
-from ..analysis.steps import StepRange, Steps
+from ..analysis.steps import StepRange, Steps, main_steps
 from ..catalog import Catalog, RunSource
 from ..catalog.review import diagnosis_of
 from ..diagnosis.diagnose import Diagnosis
@@ -36,9 +36,15 @@ class View:
     @cached_property
     def figures(self) -> DeviceFigures:
         """Of the chosen model and range."""
-        return self.figures_of(self.model)
+        return self._figures_of(self.model)
 
-    def figures_of(self, model: int | None) -> DeviceFigures:
+    @property
+    def overall_figures(self) -> DeviceFigures:
+        """Of all models, as the verdict is, until the viewer picks a lesser model or a range."""
+        is_main = self.model_steps is main_steps(self.device)
+        return self._figures_of(None) if is_main else self.figures
+
+    def _figures_of(self, model: int | None) -> DeviceFigures:
         if self.step_range is not None:
             return device_figures(self.device, self.model, self.step_range)
         key = f"figures {self.device.id} {model}"
@@ -46,12 +52,20 @@ class View:
 
     @property
     def findings(self) -> list[Finding]:
-        """Those in which this device is at fault, in the chosen model."""
+        """Those in which this device is at fault, in the chosen model and range."""
         return [
             finding
             for finding in self.diagnosis.findings
-            if finding.concerns(self.device.id) and finding.model == self.model
+            if finding.concerns(self.device.id)
+            and finding.model == self.model
+            and self._in_range(finding)
         ]
+
+    def _in_range(self, finding: Finding) -> bool:
+        if self.step_range is None or not len(finding.steps):
+            return True
+        first, last = self.step_range
+        return bool(((finding.steps >= first) & (finding.steps <= last)).any())
 
 
 def current_view() -> View:

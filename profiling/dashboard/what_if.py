@@ -3,7 +3,8 @@
 import streamlit as st
 
 from ..charts.key_figures import Figure
-from ..charts.markdown import with_code
+from ..charts.markdown import plain, with_code
+from ..diagnosis.names import operator_name
 from ..diagnosis.whatif import MAX_PREFETCH, MAX_WORKERS, current_setup, predict, recommend
 from ..errors import ProfileError
 from ..model import Device, Run
@@ -14,6 +15,10 @@ from .widgets import figure_row
 @st.fragment
 def what_if(run: Run, device: Device) -> None:
     setup, key = current_setup(device), f"{run.name} {device.id}"
+    if setup.workers_from == "operator" and setup.operator is not None:
+        st.caption(f"The workers are those of {plain(operator_name(device, setup.operator))}.")
+    elif setup.workers_from == "period":
+        st.caption("The current worker count is a guess from the stalls. Correct it if you know.")
     inputs = st.columns(3)
     from_profile = setup.workers_from in ("profile", "operator")
     current = inputs[0].number_input(
@@ -55,6 +60,7 @@ def what_if(run: Run, device: Device) -> None:
                 f"{prediction.low:.2f}–{prediction.high:.2f}×",
                 "Wider where a hidden stage or host work may take over.",
             ),
+            Figure("Step now", duration(prediction.step_ms_before), "The mean, in the replay."),
             Figure("Predicted step", duration(prediction.step_ms_after), "The mean step time."),
             Figure(
                 "Recommended",

@@ -18,6 +18,7 @@ from . import link
 
 _PLOTLY = {"displayModeBar": False}
 _MOST_STYLED_CELLS = 3000
+_MOST_NOTICES = 200
 
 
 def answer(sentence: str) -> None:
@@ -30,6 +31,13 @@ def missing(what: str, how_to_record: str) -> None:
 
 def section(title: str, explanation: str | None = None) -> None:
     st.subheader(title, help=explanation, anchor=False)
+
+
+def notices(texts: Sequence[str]) -> None:
+    if texts:
+        title = f"Notices about the input ({len(texts):,})"
+        with st.expander(title, icon=":material/info:", expanded=len(texts) <= 3):
+            st.markdown("\n".join(f"- {plain(text)}" for text in texts[:_MOST_NOTICES]))
 
 
 def figure_row(figures: Sequence[Figure]) -> None:
@@ -91,6 +99,11 @@ def clicked(point: dict[str, Any]) -> list[int]:
     return [int(value) for value in (data.values() if isinstance(data, dict) else data)]
 
 
+def clicked_row(key: str) -> int | None:
+    """In the table with this key, whose selection mode is "single-cell"."""
+    return next((row for row, _ in st.session_state[key]["selection"]["cells"]), None)
+
+
 def reduction_note(count: int) -> None:
     if count > MOST_POINTS:
         st.caption(
@@ -99,8 +112,10 @@ def reduction_note(count: int) -> None:
         )
 
 
-def table(rows: pd.DataFrame, name: str, **arguments: Any) -> None:
-    """With a CSV download of the unrounded values."""
+def table(
+    rows: pd.DataFrame, name: str, values: pd.DataFrame | None = None, **arguments: Any
+) -> None:
+    """With a CSV download of the unrounded rows, or of `values` where the rows are text."""
     decimals: list[Any] = [name for name in rows.columns if is_float_dtype(rows[name])]
     shown: Any = rows
     if rows.size <= _MOST_STYLED_CELLS:
@@ -109,7 +124,7 @@ def table(rows: pd.DataFrame, name: str, **arguments: Any) -> None:
         rounded = {column: st.column_config.NumberColumn(format="%.2f") for column in decimals}
         arguments["column_config"] = rounded | arguments.get("column_config", {})
     st.dataframe(shown, hide_index=True, placeholder=UNKNOWN, alt=name, **arguments)
-    download(rows, name)
+    download(rows if values is None else values, name)
 
 
 def download(rows: pd.DataFrame, name: str) -> None:

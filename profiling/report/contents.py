@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..analysis.cluster import align
-from ..analysis.figures import DeviceFigures, batches_of, device_figures, fetches_of
+from ..analysis.figures import batches_of, device_figures, fetches_of
 from ..analysis.operators import bottleneck_operator
 from ..analysis.slowest import long_gaps, slowest_steps
 from ..analysis.steps import main_steps
@@ -15,14 +15,15 @@ from ..charts import key_figures, review, series, tables
 from ..charts.budget import budget_chart, devices_chart
 from ..charts.cluster import heat_map
 from ..charts.cluster_sentence import cluster_sentence
-from ..charts.comparison import overlaid_distributions, sources_chart
+from ..charts.comparison import overlaid_distributions, sources_chart, sources_sentence
 from ..charts.operators import pipeline_chart
 from ..diagnosis.comparison import CAVEAT, Comparison
 from ..diagnosis.diagnose import Diagnosis, Tone
+from ..diagnosis.findings import Finding
 from ..diagnosis.names import capitalized, device_names, device_noun
 from ..model import Device, Run
 from ..wording import counted, number
-from .document import Document, Section
+from .document import Card, Document, Section
 from .privacy import redactor
 
 _MOST_DEVICE_ROWS = 32
@@ -35,13 +36,15 @@ def run_document(run: Run, diagnosis: Diagnosis, show_hosts: bool = False) -> Do
     device = run.device(diagnosis.worst_device)
     figures = device_figures(device)
     which = f": {device_names([device])}" if len(run.devices) > 1 else ""
+    top = diagnosis.top
+    cost = f"It costs {key_figures.finding_cost(top)}. " if top and not diagnosis.tentative else ""
     sections = [
         Section(
             title=f"Where the time goes{which}",
             figures=key_figures.overview_figures(device, figures),
             charts=[budget_chart(figures.timing)] if figures.timing.wall_ms else [],
         ),
-        Section(title="Findings", findings=diagnosis.findings),
+        Section(title="Findings", cards=_cards(diagnosis.findings)),
         *_cluster(run, diagnosis, show_hosts),
         *(replace(s, title=s.title + which) for s in _evidence(device, diagnosis)),
         Section(title="Notices about the input", points=run.notices[:_MOST_NOTICES]),
@@ -50,7 +53,7 @@ def run_document(run: Run, diagnosis: Diagnosis, show_hosts: bool = False) -> Do
         title=run.name,
         tone=diagnosis.tone,
         sentence=diagnosis.sentence,
-        detail=f"{diagnosis.label}. {diagnosis.detail}",
+        detail=f"{diagnosis.label}. {cost}{diagnosis.detail}",
         next_action=diagnosis.next_action,
         sections=sections,
         redact=redactor((device.facts.host for device in run.devices), show_hosts),
@@ -68,11 +71,15 @@ def comparison_document(
             "Warm-up is left out.",
             table=tables.comparison_table(comparison),
         ),
-        Section(title="Where the change came from", charts=[sources_chart(comparison)]),
+        Section(
+            title="Where the change came from",
+            text=sources_sentence(comparison),
+            charts=[sources_chart(comparison)],
+        ),
         Section(title="Distributions", charts=list(overlaid_distributions(comparison).values())),
         Section(title="Fixed findings", points=[*map(key_figures.finding_title, comparison.fixed)]),
-        Section(title="Remaining findings", findings=comparison.remaining),
-        Section(title="New findings", findings=comparison.new),
+        Section(title="Remaining findings", cards=_cards(comparison.remaining)),
+        Section(title="New findings", cards=_cards(comparison.new)),
         Section(
             title="Notices about the input",
             points=[f"{run.name}: {text}" for run in runs for text in run.notices][:_MOST_NOTICES],
@@ -97,14 +104,20 @@ def review_document(rows: Sequence[ReviewRow], show_hosts: bool = False) -> Docu
     sections = [
         Section(
             title="Fix first",
-            points=[
-                f"{row.run}, {number(row.device_hours_per_day)} device-hours a day. "
-                f"{row.finding} {row.next_action}"
+            cards=[
+                Card(
+                    f"{row.run}: {number(row.device_hours_per_day)} device-hours a day",
+                    [("Finding", row.finding), ("Next", row.next_action or "")],
+                )
                 for row in losing[:_FIX_FIRST]
             ],
         ),
         Section(title="Totals by cause", charts=[] if totals is None else [totals]),
-        Section(title="All runs", table=review.review_table(rows).drop(columns="Job")),
+        Section(
+            title="All runs",
+            table=review.review_table(rows).drop(columns="Job"),
+            remarks="Top finding",
+        ),
         *(
             Section(title=f"Trend of {job}", charts=[review.trend_chart(named, job)])
             for job in review.jobs_with_history(rows)[:_MOST_TRENDS]
@@ -118,6 +131,10 @@ def review_document(rows: Sequence[ReviewRow], show_hosts: bool = False) -> Docu
         sections=sections,
         redact=redact,
     )
+
+
+def _cards(findings: Sequence[Finding]) -> list[Card]:
+    return [Card(key_figures.finding_title(f), key_figures.finding_lines(f)) for f in findings]
 
 
 def _cluster(run: Run, diagnosis: Diagnosis, show_hosts: bool) -> Iterator[Section]:
@@ -142,7 +159,7 @@ def _evidence(device: Device, diagnosis: Diagnosis) -> Iterator[Section]:
     steps = main_steps(device)
     model = None if steps is None else steps.model
     findings = [f for f in diagnosis.findings if f.concerns(device.id) and f.model == model]
-    figures: DeviceFigures = device_figures(device, model)
+    figures = device_figures(device, model)
     if steps is not None:
         slowest = diagnosis.with_culprits(device, slowest_steps(steps, most=20))
         yield Section(

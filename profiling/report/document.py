@@ -8,7 +8,12 @@ import plotly.graph_objects as go
 
 from ..charts.key_figures import Figure
 from ..diagnosis.diagnose import Tone
-from ..diagnosis.findings import Finding
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    lines: Sequence[tuple[str, str]]  # a label, and text in which backticks mark parameters
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,10 +21,11 @@ class Section:
     title: str
     text: str = ""
     figures: Sequence[Figure] = ()
-    findings: Sequence[Finding] = ()
+    cards: Sequence[Card] = ()
     points: Sequence[str] = ()
     charts: Sequence[go.Figure] = ()
     table: pd.DataFrame | None = None
+    remarks: str | None = None  # a column of sentences, which HTML sets beneath each row
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,14 +8,13 @@ from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
 from ..charts.export import as_cells
-from ..charts.key_figures import finding_lines, finding_title
 from ..charts.markdown import plain, with_code
 from .document import Document, Section
 
 _THEME = {
     "font": {"family": "system-ui, sans-serif", "color": "#1B2530", "size": 12},
-    "xaxis": {"gridcolor": "#E6EAEE"},
-    "yaxis": {"gridcolor": "#E6EAEE"},
+    "xaxis": {"gridcolor": "#E6EAEE", "ticklabelstandoff": 4},
+    "yaxis": {"gridcolor": "#E6EAEE", "ticklabelstandoff": 6, "title": {"standoff": 10}},
 }
 
 
@@ -46,7 +45,7 @@ def as_markdown(document: Document) -> str:
 
 
 def _has_text(section: Section) -> bool:
-    parts = (section.text, section.figures, section.findings, section.points)
+    parts = (section.text, section.figures, section.cards, section.points)
     return any(parts) or section.table is not None
 
 
@@ -63,11 +62,5 @@ def _environment(autoescape: bool, **filters: object) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        cells=as_cells,
-        chart_json=_chart_json,
-        finding_title=finding_title,
-        finding_lines=finding_lines,
-        **filters,
-    )
+    environment.filters.update(cells=as_cells, chart_json=_chart_json, **filters)
     return environment

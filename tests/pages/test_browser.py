@@ -128,6 +128,21 @@ def test_a_click_opens_a_step_among_its_neighbours(page, url):
     expect(page.get_by_role("heading", name="Step 42 among its neighbours")).to_be_visible()
 
 
+def test_a_click_on_a_slow_steps_row_opens_it_and_keeps_the_range(page, url):
+    page.goto(f"{url}/iterations?run=synthetic-detector/slow-transfer&steps=100-200")
+    table = page.locator(".dvn-scroller").first
+
+    def clicked():
+        table.click(position={"x": 300, "y": 85}, delay=100)
+        page.wait_for_timeout(2000)
+        return "step" in link(page)
+
+    wait_until(clicked, lambda: page.url)
+
+    assert link(page)["steps"] == "100-200"
+    assert 100 <= int(link(page)["step"]) <= 200
+
+
 def test_a_click_on_the_heat_map_selects_that_rank_on_all_pages(page, url):
     page.goto(f"{url}/cluster?run={STARVED}")
 

@@ -6,7 +6,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 from profiling import find_runs
-from profiling.demo import kineto, mindspore
+from profiling.demo import kineto, mindspore, recording
 from profiling.demo.simulation import simulate
 from tests.runs import times
 from tests.support import ROOT
@@ -118,6 +118,88 @@ def test_a_link_with_nonsense_falls_back_and_says_so():
     assert "is not here" in app.warning[0].value
 
 
+def test_an_unknown_device_lists_the_valid_ones():
+    app = opened(run=STARVED, device="12")
+
+    assert "no device 12. Its devices: 0–7" in app.warning[0].value
+    assert "· rank 2" in shown(app)
+
+
+def test_too_few_steps_blame_no_device_and_no_stage(tmp_path):
+    load_ms = times(40, 2, ranks=2) * [[1], [3]]
+    kineto.write_traces(tmp_path, simulate(load_ms, times(60, 2, ranks=2), workers=0))
+    app = opened(tmp_path)
+
+    assert "Perhaps lost here" in shown(app)
+    assert app.selectbox("pick_device").options == ["Rank 0", "Rank 1"]
+
+
+def test_a_finding_on_another_device_leads_to_its_steps():
+    app = opened(run=STARVED, device="0")
+
+    app.button("show finding 0").click().run()
+
+    assert app.selectbox("pick_device").value == 2
+    assert not app.button
+
+
+def test_the_overview_follows_the_chosen_model():
+    app = opened(run="synthetic-detector/several-models")
+    main = next(metric.value for metric in app.metric if metric.label == "Step time")
+
+    app.selectbox("pick_model").select(3).run()
+
+    assert f"Step time: {main}" not in shown(app)
+
+
+def test_the_queues_answer_follows_the_range():
+    run = "synthetic-classifier/2-epoch-stalls"
+
+    assert "falls behind" in shown(opened(run=run, steps="35-45"), "device_queue")
+    assert "keeps up" in shown(opened(run=run, steps="60-70"), "device_queue")
+
+
+def test_a_source_is_blamed_with_its_cure_and_no_queue_before_it():
+    text = shown(opened(run="synthetic-classifier/2-epoch-stalls"), "operators")
+
+    assert "starves training: it is where the data comes from" in text
+    assert "**Cure:**" in shown(opened(run=STARVED), "operators")
+
+
+def test_a_step_opens_in_a_short_run_too(tmp_path):
+    timelines = simulate(times(40, 9, jitter=0), times(60, 9, jitter=0), workers=0)
+    recording.write_recording(tmp_path, timelines)
+
+    text = shown(opened(tmp_path, step="4"), "iterations")
+
+    assert "Step 4\n" in text
+    assert "input 40.0 ms (usually 40.0 ms)" in text
+
+
+def test_the_heat_map_opens_on_each_runs_own_cause():
+    app = opened(run=STARVED)
+    shown(app, "cluster")
+
+    app.selectbox("pick_run").select("synthetic-language-model/slow-device").run()
+
+    assert app.session_state["pick_measure"] == "compute"
+
+
+def test_compare_opens_on_the_run_and_its_neighbour_in_order():
+    app = opened(run="synthetic-classifier/3-mended")
+
+    shown(app, "compare")
+
+    assert app.selectbox("pick_a").value == "synthetic-classifier/2-epoch-stalls"
+    assert app.selectbox("pick_b").value == "synthetic-classifier/3-mended"
+
+
+def test_a_run_is_not_compared_with_itself(tmp_path):
+    recording.write_recording(tmp_path, simulate(times(40, 9), times(60, 9), workers=0))
+
+    assert "A and B are the same" in shown(opened(tmp_path), "compare")
+
+
 def test_the_what_if_control_predicts():
     app = opened(run="synthetic-vision-transformer/4-workers")
     assert "Recommended: 8 workers" in shown(app)
@@ -143,6 +225,18 @@ def test_the_review_searches_and_filters():
     next(box for box in app.text_input if box.label == "Search").input("CLASSIFIER").run()
     assert len(app.dataframe[0].value) == 3
     app.multiselect[0].select("healthy").run()
+    assert app.dataframe[0].value["Run"].tolist() == ["synthetic-classifier/3-mended"]
+
+
+def test_the_latest_runs_leave_mended_faults_out_and_filters_hold():
+    app = opened()
+    shown(app, "review")
+
+    app.text_input("review_search").input("classifier").run()
+    app.toggle("review_latest").set_value(True).run()
+    shown(app, "get_next")
+    shown(app, "review")
+
     assert app.dataframe[0].value["Run"].tolist() == ["synthetic-classifier/3-mended"]
 
 

@@ -60,6 +60,14 @@ def test_check_gates_the_worst_devices_wait(cli, demo, run, limit, code, reason)
     assert reason in result[1]
 
 
+def test_a_failed_check_never_advises_to_leave_things_as_they_are(cli, demo):
+    code, out, _ = cli("check", demo / MENDED, "--max-wait", 0)
+
+    assert code == 1
+    assert "No finding explains it" in out
+    assert "Leave" not in out
+
+
 def test_an_unknown_wait_does_not_pass(cli, tmp_path):
     timelines = simulate(times(1, 20), times(60, 20), workers=0)
     kineto.write_traces(tmp_path, timelines, kineto.Capture(marks_fetches=False))

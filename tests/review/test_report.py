@@ -32,6 +32,22 @@ def test_two_runs_are_compared_and_more_are_reviewed(cli, demo, tmp_path):
     assert "review of 9 runs" in report(cli, tmp_path / "c.md", demo)
 
 
+def test_markdown_tells_in_words_where_a_change_came_from(cli, demo, tmp_path):
+    pair = [demo / "synthetic-vision-transformer" / name for name in ("4-workers", "8-workers")]
+
+    assert re.search(r"Change per step: .*input −\d", report(cli, tmp_path / "a.md", *pair))
+
+
+def test_the_first_lines_give_the_daily_cost(cli, demo, tmp_path):
+    lead = report(cli, tmp_path / "run.md", demo / CLUSTER).partition("###")[0]
+
+    assert "device-hours a day" in lead
+
+
+def test_a_reviews_findings_get_the_pages_width(cli, demo, tmp_path):
+    assert report(cli, tmp_path / "review.html", demo).count('<tr class="remark">') == 9
+
+
 @pytest.mark.parametrize("ending", ["html", "md"])
 def test_it_has_no_absolute_path_and_host_names_only_on_request(cli, demo, tmp_path, ending):
     host = open_run(demo / CLUSTER).device(13).facts.host

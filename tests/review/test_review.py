@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from profiling.catalog import Catalog
 from profiling.catalog.review import ranked, review_row
+from profiling.charts.review import trend_chart
 from profiling.demo import kineto, recording
 from profiling.demo.simulation import simulate
 from tests.runs import times
@@ -44,6 +46,17 @@ def test_runs_rank_by_lost_share_times_devices_and_unknown_is_not_zero(tmp_path)
     ]
     assert (rows[0].job, rows[0].captured) == ("vit", "8 ranks, 3.00 s")
     assert "w.1.pt.trace.json.gz" in rows[4].finding
+
+
+def test_a_trend_keeps_apart_and_names_runs_that_share_a_date(tmp_path):
+    write(tmp_path / "vit/before", 60)
+    write(tmp_path / "vit/later", 1)
+    rows = [replace(row, date="2026-03-02T10:00:00+00:00") for row in rows_of(tmp_path)]
+
+    figure = trend_chart(rows, "vit")
+
+    assert len(set(figure.data[0].x)) == 2
+    assert figure.layout.xaxis.ticktext == ("2026-03-02<br>before", "2026-03-02<br>later")
 
 
 def test_run_json_names_the_job_and_a_change_to_it_shows(tmp_path):
