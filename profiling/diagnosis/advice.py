@@ -75,9 +75,9 @@ def _input(context: Context) -> Advice:
         return _more_workers(context)
     if shape.marked == "evaluation":
         return Advice(
-            "Give the evaluation DataLoader workers of its own (`num_workers`, with "
-            "`persistent_workers=True`).",
-            "Tuning the training loader, which keeps up.",
+            "Raise the evaluation DataLoader's `num_workers`, and keep them alive with "
+            "`persistent_workers=True`.",
+            "Tuning the training loader: this wait is the evaluation's.",
         )
     if context.is_hand_over:
         return Advice(
@@ -181,15 +181,10 @@ def _outside_input(context: Context) -> Advice:
     if context.steps.wait_ms is None:
         will_not_help = "Tuning the loader blindly: this profile cannot tell if it is at fault."
     match context.pattern:
+        case "periodic" | "spikes" if context.is_between_epochs:
+            cure = _checkpoint(context, "A pause between epochs")
         case "periodic":
-            cure = (
-                "A pause this regular is probably a checkpoint or an evaluation: do it less often, "
-                "or save in the background with "
-            ) + _either(
-                context,
-                "`torch.distributed.checkpoint.async_save`.",
-                "`CheckpointConfig(async_save=True)`.",
-            )
+            cure = _checkpoint(context, "A pause this regular")
         case "spikes" if len(shape.steps) >= thresholds.REPEATS_FOR_A_PERIOD:
             cure = f"Irregular pauses may be garbage collection. To find out, {_COLLECT}"
         case "spikes":
@@ -222,6 +217,17 @@ def _outside_input(context: Context) -> Advice:
                 "run several steps per launch with `dataset_sink_mode=True` and `sink_size`.",
             )
     return Advice(cure, will_not_help)
+
+
+def _checkpoint(context: Context, pause: str) -> str:
+    return (
+        f"{pause} is probably a checkpoint or an evaluation: do it less often, or save in the "
+        "background with "
+    ) + _either(
+        context,
+        "`torch.distributed.checkpoint.async_save`.",
+        "`CheckpointConfig(async_save=True)`.",
+    )
 
 
 def _communication(context: Context) -> Advice:

@@ -58,8 +58,18 @@ class Context:
         """The loader had batches ready, and most steps waited all the same."""
         if self.pattern != "steady" or not self.device.facts.uses_worker_processes:
             return False
-        fill = queue_fill(self.device, self.steps)
-        return fill is not None and bool((fill >= 0.5).mean() > 0.8)
+        fills = (
+            queue_fill(device, steps)
+            for device in self.loss.devices
+            for steps in timed_steps(device)
+            if steps.model == self.loss.model
+        )
+        return all(fill is not None and (fill >= 0.5).mean() > 0.8 for fill in fills)
+
+    @property
+    def is_between_epochs(self) -> bool:
+        """Most of the affected steps open a recorded epoch."""
+        return (self.mean_of("epoch_start") or 0) > 0.5
 
     @cached_property
     def is_garbage_collection(self) -> bool:
@@ -86,7 +96,7 @@ class Context:
         affected = len(self.loss.shape.steps) / max(self.loss.step_count, 1)
         return affected >= thresholds.LENGTH_EFFECT_STEPS
 
-    def mean_ms(self, name: str) -> float | None:
+    def mean_of(self, name: str) -> float | None:
         """A column's mean over the affected steps of the first device at fault."""
         values = self.steps.column(name)
         if values is None:

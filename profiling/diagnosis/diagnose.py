@@ -139,6 +139,8 @@ def diagnose(run: Run) -> Diagnosis:
 
 
 def how_to_record_waits(device: Device) -> str:
+    if device.facts.workers is not None:  # only a recording knows them
+        return "Record the wait: wrap what the training loop itself iterates in `record()`."
     if device.facts.framework == "PyTorch":
         return (
             "Record the wait: run `stallscope record --output runs -- python train.py`, or name "

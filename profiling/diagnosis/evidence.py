@@ -62,6 +62,8 @@ def _shape(context: Context) -> str:
             return f"{measure} is {affected} in {_steps(context)}{apart}{against}"
         case "spikes":
             regular = ", with no period" if len(shape.steps) >= 3 else ""
+            if context.is_between_epochs:
+                regular = ", between epochs"
             return f"{measure} averages {affected} in {_steps(context)}{against}{regular}"
         case "drift":
             return f"{measure} climbs from {usual} at step {shape.from_step} to {affected} a step"
@@ -95,7 +97,7 @@ def _support(context: Context) -> list[str]:
         clauses.append("recorded garbage collections cover most of it")
     if context.pattern in ("warm_up", "rotating"):
         return clauses
-    exposed_ms, wait_ms = context.mean_ms("exposed_wait_ms"), context.mean_ms("wait_ms")
+    exposed_ms, wait_ms = context.mean_of("exposed_wait_ms"), context.mean_of("wait_ms")
     if loss.cause == "input" and exposed_ms is not None and wait_ms:
         clauses.append(
             f"that counts only time with the {accelerator_name(device)} idle, which is "

@@ -1,6 +1,9 @@
 """Each pattern on one device, and the cases that other viewers get wrong."""
 
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import pytest
 
 from profiling import open_run, summarize
@@ -10,6 +13,7 @@ from profiling.diagnosis.diagnose import diagnose
 from tests.runs import device_of, played, run_of, times
 
 STEP = np.arange(120)
+WORKERS = {"uses_worker_processes": True, "workers": 2}
 
 
 def found(run):
@@ -107,6 +111,34 @@ def test_hand_over_counts_in_the_wait_share_and_makes_no_finding():
     assert summary["devices"][0]["wait_share"] > 0.1
     assert (summary["verdict"], summary["findings"]) == ("healthy", [])
     assert summary["sentence"] == "Not waiting for data; the rest was not measured."
+
+
+@pytest.mark.parametrize(("second_level", "cure"), [(4, "collate_fn"), (0, "num_workers")])
+def test_the_hand_over_is_blamed_only_if_every_waiting_rank_has_batches_ready(second_level, cure):
+    devices = [
+        replace(
+            device_of({"wait_ms": np.full(60, 30.0), "rest_ms": 50.0}, rank, **WORKERS),
+            batches=pd.DataFrame({"level": np.full(60, level), "capacity": 4}),
+        )
+        for rank, level in enumerate((4, second_level))
+    ]
+
+    assert cure in diagnose(run_of(*devices)).top.advice
+
+
+def test_pauses_between_recorded_epochs_are_not_taken_for_garbage_collection():
+    opens_epoch = np.isin(STEP, [30, 50, 100])
+    steps = {"wait_ms": 0.1, "rest_ms": 50 + 400.0 * opens_epoch, "epoch_start": opens_epoch}
+
+    assert (
+        "between epochs is probably a checkpoint" in diagnose(run_of(device_of(steps))).top.advice
+    )
+
+
+def test_a_recording_without_waits_is_not_told_to_record_itself_again():
+    device = device_of({"duration_ms": times(50, 40)[0]}, **WORKERS)
+
+    assert "wrap what the training loop" in diagnose(run_of(device)).next_action
 
 
 def test_with_few_steps_the_share_is_given_and_nothing_else_is_claimed():
