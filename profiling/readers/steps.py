@@ -88,7 +88,7 @@ def ready_on_host(fetches: pd.DataFrame, batches: pd.DataFrame | None) -> Flags 
         has_batches &= (2 * level >= capacity) | (push_ms >= get_ms)
 
     count = min(len(level), len(wait_ms))
-    ready = np.zeros(len(wait_ms), dtype=bool)
+    ready = np.ones(len(wait_ms), dtype=bool)
     ready[:count] = has_batches[:count]
     if (device_level := column(fetches, "queue_level")) is not None:
         ready &= ~(device_level > 0)
@@ -99,4 +99,8 @@ def ready_on_host(fetches: pd.DataFrame, batches: pd.DataFrame | None) -> Flags 
         nearby_stop_ms = maximum_filter1d(stop_ms, 2 * SENDER_LEAD_BATCHES + 1)[:count]
         lone = wait_ms[:count] > 2 * np.nanmedian(get_ms + push_ms)
         ready[:count] &= ~(lone & (2 * nearby_stop_ms >= wait_ms[:count]))
+    if count < len(wait_ms):
+        # A killed job's host trace ends early. Later waits are taken for what most others were.
+        known_ms = np.nan_to_num(wait_ms[:count])
+        ready[count:] &= 2 * known_ms[ready[:count]].sum() > known_ms.sum()
     return ready

@@ -161,3 +161,12 @@ def test_cluster_times_that_lost_a_row_are_not_shifted_onto_other_steps(tmp_path
     edit_lines(next(tmp_path.glob("ascend_*")), lambda lines: [lines[0], "x,y\n", *lines[2:]])
     compute_ms = load(tmp_path).device(0).iterations["compute_ms"]
     assert compute_ms.tolist() == pytest.approx(played.compute_ms, abs=0.001)
+
+
+@pytest.mark.parametrize("slow_transfer", [False, True])
+def test_waits_after_the_host_trace_ends_keep_their_cause(tmp_path, slow_transfer):
+    write.write_sink_mode(tmp_path, timeline(80), slow_transfer=slow_transfer)
+    edit_lines(tmp_path / "device_queue_profiling_0.txt", lambda lines: lines[: 4 * 60])
+    later = only_device(tmp_path).iterations[60:]
+    share = later["transfer_wait_ms"].sum() / later["wait_ms"].sum()
+    assert share == pytest.approx(float(slow_transfer), abs=0.1)
