@@ -1,5 +1,6 @@
 """Fills the cache from a Dask cluster. Its workers read the files, and only tables travel."""
 
+import asyncio
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -48,8 +49,9 @@ def _connected(address: str) -> Iterator[Any]:
             '--scheduler needs Dask. Install it with: pip install "dask[distributed]"'
         ) from error
     try:
+        asyncio.run(_knock(address))
         client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, TypeError) as error:
         raise ProfileError(f"No Dask scheduler answers at {address} ({error}).") from error
     with client:
         try:
@@ -57,6 +59,15 @@ def _connected(address: str) -> Iterator[Any]:
         except TimeoutError as error:
             raise ProfileError(f"The Dask scheduler at {address} has no workers.") from error
         yield client
+
+
+async def _knock(address: str) -> None:
+    """A Client that was given a malformed address hangs, and then prints a traceback, at exit."""
+    from distributed import Security
+    from distributed.comm import connect
+
+    arguments = Security().get_connection_args("client")
+    await (await connect(address, _CONNECT_TIMEOUT_S, **arguments)).close()
 
 
 def _read_remotely(

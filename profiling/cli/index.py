@@ -10,7 +10,9 @@ from rich.progress import Progress
 
 from ..catalog import Catalog, RunSource, disk
 from ..catalog.cluster import cache_from_cluster
+from ..catalog.identity import part_key
 from ..catalog.opening import no_profile_error
+from ..catalog.parquet import is_cached
 from ..catalog.review import review_row
 from ..errors import ProfileError
 from ..wording import counted
@@ -53,6 +55,7 @@ def index(
             indexed += _index_run(catalog, source)
     if not indexed:
         raise ProfileError("No run could be read.")
+    print_notices(_not_kept(sources, fetch_label))
     unread = f" of {len(sources):,}" if indexed < len(sources) else ""
     print(f"Indexed {counted(indexed, 'run')}{unread} in {disk.cache_folder()}")
 
@@ -74,6 +77,16 @@ def _index_run(catalog: Catalog, source: RunSource) -> bool:
         return False
     print_notices(f"{source.name}: {notice}" for notice in notices)
     return True
+
+
+def _not_kept(sources: list[RunSource], fetch_label: str | None) -> list[str]:
+    kept = [is_cached(part_key(part, fetch_label)) for source in sources for part in source.parts]
+    if all(kept):
+        return []
+    return [
+        f"The cache holds {sum(kept):,} of {counted(len(kept), 'part')}; the others will be read "
+        "again. If it is full, raise STALLSCOPE_CACHE_MB or free some disk space."
+    ]
 
 
 @contextmanager

@@ -49,7 +49,8 @@ def checked_path(path: str | Path) -> Path:
         return Path(path).expanduser().resolve(strict=True)
     except (OSError, RuntimeError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise ProfileError(f"{path}: cannot be opened ({reason}).") from error
+        looked_for = f" Looked for {LOOKED_FOR}." if isinstance(error, FileNotFoundError) else ""
+        raise ProfileError(f"{path}: cannot be opened ({reason}).{looked_for}") from error
 
 
 def discover(

@@ -55,6 +55,11 @@ def test_a_run_with_another_inside_it_is_listed_with_a_path_that_opens_it(tmp_pa
     assert open_run(tmp_path / "a" / file).name == "a"
 
 
+def test_a_missing_folder_says_what_was_looked_for(tmp_path):
+    with pytest.raises(ProfileError, match=r"gone: cannot be opened.*Looked for MindSpore"):
+        open_run(tmp_path / "gone")
+
+
 def test_an_empty_path_is_not_the_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(write_run(tmp_path))
     with pytest.raises(ProfileError, match="The path is empty"):
@@ -100,7 +105,8 @@ def test_a_root_that_vanishes_hides_no_other(tmp_path):
     catalog = Catalog([write_run(tmp_path / "a"), write_run(tmp_path / "b")])
     shutil.rmtree(tmp_path / "a")
     assert names(catalog.sources()) == ["b"]
-    assert catalog.notices == ["a: cannot be opened (No such file or directory)."]
+    (notice,) = catalog.notices
+    assert notice.startswith("a: cannot be opened (No such file or directory).")
 
 
 def test_viewers_share_one_load_and_one_result(tmp_path, reads):

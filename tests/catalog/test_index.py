@@ -10,7 +10,7 @@ from profiling.catalog import Catalog, cluster, memory, runs
 from profiling.catalog.review import review_row
 from profiling.demo.kineto import write_traces
 from tests.catalog.profiles import assert_same_devices, timelines, write_run
-from tests.server import running_process
+from tests.server import free_port, running_process
 from tests.support import ROOT
 
 DASK = [sys.executable, "-m", "dask"]
@@ -121,3 +121,17 @@ def test_indexing_into_a_cache_of_no_size_is_refused(cli, tmp_path, monkeypatch)
     monkeypatch.setenv("STALLSCOPE_CACHE_MB", "0")
     code, _, errors = cli("index", write_run(tmp_path))
     assert code == 2 and "STALLSCOPE_CACHE_MB" in errors
+
+
+@pytest.mark.parametrize("scheme", ["http", "tls"])
+def test_an_unusable_address_is_refused_before_a_client_is_made(cli, tmp_path, monkeypatch, scheme):
+    address = f"{scheme}://127.0.0.1:{free_port()}"
+    monkeypatch.setattr("distributed.Client", lambda *_, **__: pytest.fail("it hangs at exit"))
+    code, _, errors = cli("index", write_run(tmp_path), "--scheduler", address)
+    assert code == 2 and f"No Dask scheduler answers at {address}" in errors
+
+
+def test_indexing_says_when_the_cache_is_too_small(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("STALLSCOPE_CACHE_MB", "0.001")
+    code, _, errors = cli("index", write_run(tmp_path, ranks=2))
+    assert code == 0 and "The cache holds 0 of 2 parts" in errors
