@@ -5,9 +5,11 @@ from functools import lru_cache
 from pathlib import Path
 
 import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from ..catalog import Catalog, unpack_upload
 from ..catalog.demo_folder import demo_folder
+from ..catalog.unpacking import Unpacked
 from ..charts.markdown import plain
 from ..errors import ProfileError
 from . import link
@@ -43,18 +45,10 @@ def viewer_catalog(settings: Settings) -> Catalog:
         upload = st.file_uploader(
             "A .zip or .tar.gz of a run, or one trace",
             help="Only you see it, and it is deleted after you leave.",
-            on_change=link.choose,
-            args=("run", None),
         )
     try:
-        if upload is not None:
-            if st.session_state.get("upload", (None,))[0] != upload.file_id:
-                unpacked = unpack_upload(upload.name, upload)
-                catalog = Catalog([unpacked.path], fetch_label=settings.fetch_label, confined=True)
-                st.session_state["upload"] = (upload.file_id, unpacked, catalog)
-            uploaded: Catalog = st.session_state["upload"][2]
+        if (uploaded := _uploaded_catalog(upload, settings)) is not None:
             return uploaded
-        st.session_state.pop("upload", None)
         if typed:
             return _shared((typed,), settings.fetch_label, False)
     except ProfileError as error:
@@ -64,6 +58,28 @@ def viewer_catalog(settings: Settings) -> Catalog:
 
 def is_demo(catalog: Catalog, settings: Settings) -> bool:
     return not settings.paths and catalog is served_catalog(settings)
+
+
+def _uploaded_catalog(upload: UploadedFile | None, settings: Settings) -> Catalog | None:
+    file_id = None if upload is None else upload.file_id
+    if file_id != st.session_state.get("upload_id"):
+        outcome = None if upload is None else _open_upload(upload, settings)
+        st.session_state.update(upload_id=file_id, upload=outcome)
+        # Not in a callback: those of the last run's pickers may come after it and undo it.
+        link.choose("run", None)
+    outcome = st.session_state.get("upload")
+    if isinstance(outcome, str):
+        raise ProfileError(outcome)
+    return None if outcome is None else outcome[0]
+
+
+def _open_upload(upload: UploadedFile, settings: Settings) -> tuple[Catalog, Unpacked] | str:
+    """The catalog and what keeps its files, or why not: a bad archive is unpacked only once."""
+    try:
+        unpacked = unpack_upload(upload.name, upload)
+    except ProfileError as error:
+        return str(error)
+    return Catalog([unpacked.path], fetch_label=settings.fetch_label, confined=True), unpacked
 
 
 def _open_typed_path() -> None:

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 from playwright.sync_api import expect
@@ -9,7 +10,7 @@ WAIT_MS = 120_000
 
 
 def expect_view(page, run, device):
-    caption = f"{run} · MindSpore · device {device}"
+    caption = re.compile(f"{run} · MindSpore · (device|rank) {device}")
     expect(page.get_by_test_id("stMain")).to_contain_text(caption, timeout=WAIT_MS)
 
 
@@ -46,3 +47,24 @@ def test_ten_viewers_see_only_their_own_selection_and_upload(tmp_path):
         expect(pages[1].get_by_test_id("stMain")).not_to_contain_text("private · MindSpore")
         assert len(list(temporary.glob("stallscope-*"))) == 1
     assert list(temporary.glob("stallscope-*")) == []
+
+
+def test_a_new_upload_starts_with_no_choice_from_the_one_before(tmp_path):
+    archives = [
+        shutil.make_archive(tmp_path / name, "gztar", write_run(tmp_path / name, ranks=ranks))
+        for name, ranks in (("first", 2), ("second", 1))
+    ]
+    (tmp_path / "cut.zip").write_bytes(b"PK")
+    with running_server(write_run(tmp_path / "served")) as url, running_browser() as browser:
+        page = browser.new_page()
+        page.set_default_timeout(WAIT_MS)
+        page.goto(url)
+        page.get_by_text("Upload a run").click()
+        alerts = page.get_by_test_id("stSidebar").get_by_test_id("stAlert")
+        for archive, run in zip(archives, ("first", "second"), strict=True):
+            page.locator("input[type=file]").set_input_files(archive)
+            expect(page).to_have_url(re.compile(f"run={run}"), timeout=WAIT_MS)
+            expect(page.get_by_test_id("stMain")).to_contain_text(f"{run} ·", timeout=WAIT_MS)
+            assert alerts.count() == 0
+        page.locator("input[type=file]").set_input_files(tmp_path / "cut.zip")
+        expect(alerts).to_have_text([re.compile(r"^cut\.zip: .*cut off")], timeout=WAIT_MS)
