@@ -39,7 +39,9 @@ if cluster is None:
     )
 else:
     own_steps = main_steps(view.device)
-    step_range = view.step_range if view.model_steps is own_steps else None
+    # Ranks are aligned by their main model, so another model's range and findings do not apply.
+    is_main = view.model_steps is own_steps
+    step_range, findings = (view.step_range, view.findings) if is_main else (None, [])
     cluster, noun = cluster.between(step_range), device_noun(run.devices)
     widgets.answer(cluster_sentence(run, diagnosis))
 
@@ -77,15 +79,15 @@ else:
         "The step that you clicked, or else the longest of the top finding's steps.",
     )
     widgets.click_chart(
-        one_step_chart(cluster, step, rows),
+        one_step_chart(cluster, step, rows, view.device.id),
         f"All {noun}s in one step",
         on_click=lambda point: link.choose("device", point["x"]),
     )
     if own_steps is not None:
         widgets.section(f"{capitalized(device_names([view.device]))} over all steps")
         widgets.click_chart(
-            steps_chart(own_steps.between(step_range), view.findings),
+            steps_chart(own_steps.between(step_range), findings),
             f"One {noun} over all steps",
             on_click=lambda point: link.choose("step", widgets.clicked(point)[0]),
         )
-    widgets.table(devices_table(run, diagnosis.timings), "Devices")
+    widgets.table(devices_table(run, diagnosis), "Devices")

@@ -30,15 +30,15 @@ else:
     widgets.range_chart(wait_chart(fetches, wait, view.findings), "Wait in each step")
     widgets.reduction_note(len(fetches))
 
-    left, right = st.columns(2, gap="large")
+    left, right = st.columns(2, gap="large") if queue else (st.container(), st.container())
     with left:
         widgets.section("Distribution")
         widgets.chart(wait_histogram(fetches["wait_ms"].to_numpy(float)), "Fetches by wait")
     with right:
-        widgets.section("Get-next queue", TERMS["get-next queue"])
         if queue is None:
-            st.caption("Not recorded. Only sink mode has a queue of batches on the accelerator.")
+            st.caption("No get-next queue was recorded. Only sink mode has one.")
         else:
+            widgets.section("Get-next queue", TERMS["get-next queue"])
             st.markdown(f"Empty for **{queue.empty:,}** of {queue.batches:,} fetches.")
             figure = level_chart(fetches, "queue_level").update_layout(height=230)
             widgets.range_chart(figure, "Get-next queue level in each step")

@@ -11,7 +11,7 @@ from profiling.dashboard.reports import report_buttons
 from profiling.dashboard.verdict import finding_cards, flow, verdict_banner
 from profiling.dashboard.view import current_view
 from profiling.dashboard.what_if import what_if
-from profiling.diagnosis.names import device_noun
+from profiling.diagnosis.names import device_names, device_noun
 from profiling.report import run_document
 
 view = current_view()
@@ -34,17 +34,23 @@ if diagnosis.findings:
     if view.steps and len(view.steps) > 1:
         widgets.range_chart(steps_chart(view.steps, view.findings), "Time per step by cause")
 
-if device.fetches is not None and any(f.cause == "input" for f in diagnosis.losses):
-    widgets.section("What if", "The measured times, replayed through the loader's queue.")
-    what_if(run, device)
+starving = [finding for finding in diagnosis.losses if finding.cause == "input"]
+if starving:
+    # More workers on a device that is only held up would change nothing.
+    own = any(finding.concerns(device.id) for finding in starving)
+    starved = device if own else run.device(starving[0].devices[0])
+    if starved.fetches is not None:
+        title = "What if" if own else f"What if, on {device_names([starved])}"
+        widgets.section(title, "The measured times, replayed through the loader's queue.")
+        what_if(run, starved)
 
 if len(run.devices) > 1 and any(timing.wall_ms for timing in diagnosis.timings.values()):
     widgets.section("All devices", "Over the whole run. Click a bar to select that device.")
     widgets.click_chart(
-        devices_chart(diagnosis.timings, device_noun(run.devices)),
+        devices_chart(diagnosis.timings, device_noun(run.devices), device.id),
         "Each device's wall time by cause",
         on_click=lambda point: link.choose("device", point["x"]),
     )
-    widgets.table(devices_table(run, diagnosis.timings), "Devices")
+    widgets.table(devices_table(run, diagnosis), "Devices")
 
 report_buttons("run", lambda show_hosts: run_document(run, diagnosis, show_hosts))

@@ -21,7 +21,7 @@ from profiling.report import review_document
 
 ROW_PX = 66  # Streamlit wraps a cell's text only in rows over 4 rem
 ROWS_IN_SIGHT = 8
-FINDING_CHARACTERS = 150  # the three lines of a row
+FINDING_CHARACTERS = 140  # the three lines of a row
 
 everything = rows_as_they_load(current_catalog())
 lead = st.container()
@@ -52,7 +52,7 @@ else:
             "Device-h/day": st.column_config.NumberColumn(help=PROJECTION),
             "Loss (%)": st.column_config.NumberColumn(help="Of all the job's device time."),
             "Wait (%)": st.column_config.NumberColumn(help="The worst device's wait share."),
-            "Top finding": st.column_config.TextColumn(width=365),
+            "Top finding": st.column_config.TextColumn(width=335),
         },
     )
     if (picked := widgets.clicked_row("review")) is not None:

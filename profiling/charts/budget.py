@@ -13,6 +13,7 @@ from .style import COLORS, new_figure
 _PARTS: tuple[BudgetPart, ...] = (*CAUSES, "unmeasured")
 _VISIBLE_SHARE = 0.0005
 _MOST_DEVICES = 1024
+_MOST_TICKS = 32
 
 
 def budget_chart(timing: Timing) -> go.Figure:
@@ -34,7 +35,7 @@ def budget_chart(timing: Timing) -> go.Figure:
     return figure.update_layout(showlegend=True)
 
 
-def devices_chart(timings: Mapping[int, Timing], noun: str) -> go.Figure:
+def devices_chart(timings: Mapping[int, Timing], noun: str, selected: int) -> go.Figure:
     """Of more than a thousand devices, those that lose most to input."""
     timed = [device for device, timing in timings.items() if timing.wall_ms]
     worst_first = sorted(timed, key=lambda device: -(timings[device].budget["input"] or 0))
@@ -52,10 +53,15 @@ def devices_chart(timings: Mapping[int, Timing], noun: str) -> go.Figure:
                 hovertemplate=f"{noun.capitalize()} %{{x}}: %{{y:.1%}}",
             )
     figure.update_yaxes(range=[0, 1], tickformat=".0%", fixedrange=True)
-    return with_device_axis(figure, len(ids))
+    return with_device_axis(figure, ids, selected)
 
 
-def with_device_axis(figure: go.Figure, count: int) -> go.Figure:
-    figure.update_xaxes(type="category", nticks=32, tickangle=0, showgrid=False)
-    gap = 0.6 if count <= 4 else 0.2 if count <= 128 else 0
+def with_device_axis(figure: go.Figure, ids: list[int], selected: int) -> go.Figure:
+    """Where bars are too thin for a tick each, an arrow finds the selected device."""
+    figure.update_xaxes(type="category", nticks=_MOST_TICKS, tickangle=0, showgrid=False)
+    if len(ids) > _MOST_TICKS and selected in ids:
+        label = f"{figure.layout.xaxis.title.text} {selected}"
+        figure.add_annotation(x=ids.index(selected), y=1, yref="paper", text=label, ax=0, ay=-20)
+        figure.update_layout(margin={"t": 60}, legend={"y": 1.14})
+    gap = 0.6 if len(ids) <= 4 else 0.2 if len(ids) <= 128 else 0
     return figure.update_layout(bargap=gap, showlegend=True)

@@ -96,7 +96,7 @@ def heat_map(
     return figure.update_layout(showlegend=False, margin={"t": 10}, hoverdistance=-1)
 
 
-def one_step_chart(cluster: Cluster, number: int, rows: Ints) -> go.Figure:
+def one_step_chart(cluster: Cluster, number: int, rows: Ints, selected: int) -> go.Figure:
     """All ranks in one step, stage by stage."""
     noun = device_noun(cluster.devices).capitalize()
     rows = np.concatenate(_by_stage(cluster, rows))
@@ -127,7 +127,7 @@ def one_step_chart(cluster: Cluster, number: int, rows: Ints) -> go.Figure:
                 x=own.mean(), y=1, yref="paper", text=f"Stage {stage}", showarrow=False
             )
         figure.update_yaxes(range=[0, 1.12 * float(np.nanmax(single.span_ms, initial=0))])
-    return with_device_axis(figure, len(rows))
+    return with_device_axis(figure, single.ids.tolist(), selected)
 
 
 def telling_step(cluster: Cluster, diagnosis: Diagnosis) -> int:

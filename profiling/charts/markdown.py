@@ -15,5 +15,5 @@ def plain(text: str) -> str:
 
 def with_code(text: str) -> str:
     """For our own advice, in which backticks mark parameters."""
-    pieces = re.split(r"(\s*`[^`]*`\s*)", text)
+    pieces = re.split(r"( *(?<!`)`[^`\r\n]+`(?!`) *)", text)
     return "".join(piece if index % 2 else plain(piece) for index, piece in enumerate(pieces))

@@ -1,20 +1,22 @@
 """Tables as pages, reports and commands show them. Units are in the column names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import pandas as pd
 
-from ..analysis.figures import Timing, device_figures
+from ..analysis.figures import device_figures
 from ..analysis.ranking import top_rows
 from ..analysis.slowest import SlowStep
 from ..analysis.steps import CAUSES, Steps, main_steps, steps_by_model
 from ..diagnosis.comparison import Comparison, Measure
+from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.names import device_noun
 from ..model import Device, Run, column
 from ..wording import UNKNOWN, duration, percent
 from .key_figures import overview_figures, step_cause
 
 _MOST_LISTED_TIES = 20
+_ROWS_IN_SIGHT = 10
 
 
 def percent_of(share: float | None) -> float | None:
@@ -95,8 +97,11 @@ def longest_waits_table(fetches: pd.DataFrame, count: int = 10) -> pd.DataFrame:
     return _without_unknown_columns(longest.filter(items=list(names)).rename(columns=names))
 
 
-def devices_table(run: Run, timings: Mapping[int, Timing], show_hosts: bool = True) -> pd.DataFrame:
-    noun = device_noun(run.devices).capitalize()
+def devices_table(run: Run, diagnosis: Diagnosis, show_hosts: bool = True) -> pd.DataFrame:
+    """By id; of more than fit on a screen, those at fault come first."""
+    noun, timings = device_noun(run.devices).capitalize(), diagnosis.timings
+    many = len(run.devices) > _ROWS_IN_SIGHT
+    at_fault = set(diagnosis.top.devices if many and diagnosis.top else ())
     rows = [
         {
             noun: device.id,
@@ -110,7 +115,7 @@ def devices_table(run: Run, timings: Mapping[int, Timing], show_hosts: bool = Tr
                 for cause in CAUSES
             },
         }
-        for device in run.devices
+        for device in sorted(run.devices, key=lambda device: device.id not in at_fault)
     ]
     table = _without_unknown_columns(pd.DataFrame(rows))
     if not any(timing.sees_accelerator for timing in timings.values()):

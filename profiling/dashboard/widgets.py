@@ -55,7 +55,9 @@ def range_chart(figure: go.Figure, description: str) -> None:
 
     def choose_range(selection: dict[str, Any]) -> None:
         for box in selection["box"][:1]:
-            link.choose_range(math.ceil(min(box["x"])), math.floor(max(box["x"])))
+            first, last = math.ceil(min(box["x"])), math.floor(max(box["x"]))
+            if first <= last:
+                link.choose_range(first, last)
 
     figure.update_layout(dragmode="select", selectdirection="h")
     _selectable(figure, description, "box", choose_range)

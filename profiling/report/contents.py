@@ -9,7 +9,7 @@ from ..analysis.cluster import align
 from ..analysis.figures import batches_of, device_figures, fetches_of
 from ..analysis.operators import bottleneck_operator
 from ..analysis.slowest import long_gaps, slowest_steps
-from ..analysis.steps import main_steps
+from ..analysis.steps import main_steps, timed_steps
 from ..catalog.review import ReviewRow
 from ..charts import key_figures, review, series, tables
 from ..charts.budget import budget_chart, devices_chart
@@ -140,8 +140,8 @@ def _cards(findings: Sequence[Finding]) -> list[Card]:
 def _cluster(run: Run, diagnosis: Diagnosis, show_hosts: bool) -> Iterator[Section]:
     if (cluster := align(run.devices)) is None:
         return
-    charts = [devices_chart(diagnosis.timings, device_noun(run.devices))]
-    if diagnosis.top is not None and not diagnosis.tentative:
+    charts = [devices_chart(diagnosis.timings, device_noun(run.devices), diagnosis.worst_device)]
+    if diagnosis.top and diagnosis.top.cause in cluster.causes and not diagnosis.tentative:
         everyone = np.arange(len(cluster.devices))
         figure = heat_map(cluster, diagnosis.top.cause, everyone, show_hosts)
         title = f"{capitalized(diagnosis.top.cause)} (ms)"
@@ -151,22 +151,24 @@ def _cluster(run: Run, diagnosis: Diagnosis, show_hosts: bool) -> Iterator[Secti
         title="All devices",
         text=cluster_sentence(run, diagnosis, show_hosts),
         charts=charts,
-        table=tables.devices_table(run, diagnosis.timings, show_hosts) if few else None,
+        table=tables.devices_table(run, diagnosis, show_hosts) if few else None,
     )
 
 
 def _evidence(device: Device, diagnosis: Diagnosis) -> Iterator[Section]:
     steps = main_steps(device)
     model = None if steps is None else steps.model
-    findings = [f for f in diagnosis.findings if f.concerns(device.id) and f.model == model]
+    own = [finding for finding in diagnosis.findings if finding.concerns(device.id)]
+    findings = [finding for finding in own if finding.model == model]
     figures = device_figures(device, model)
-    if steps is not None:
-        slowest = diagnosis.with_culprits(device, slowest_steps(steps, most=20))
+    shown = [s for s in timed_steps(device) if s is steps or any(f.model == s.model for f in own)]
+    for each in shown:
+        slowest = diagnosis.with_culprits(device, slowest_steps(each, most=20))
         yield Section(
-            title="Steps",
-            text=key_figures.slowest_sentence(steps, slowest, long_gaps(steps)),
-            charts=[series.steps_chart(steps, findings)],
-            table=tables.slow_steps_table(device, steps, slowest),
+            title="Steps" + f" of model {each.model}" * (len(shown) > 1),
+            text=key_figures.slowest_sentence(each, slowest, long_gaps(each)),
+            charts=[series.steps_chart(each, [f for f in own if f.model == each.model])],
+            table=tables.slow_steps_table(device, each, slowest),
         )
     fetches, batches = fetches_of(device, model, None), batches_of(device, model, None)
     if fetches is not None and figures.get_next is not None:

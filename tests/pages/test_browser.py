@@ -104,12 +104,18 @@ def test_a_link_restores_the_page_and_device(page, url, demo):
 
 def test_dragging_selects_a_range_that_figures_and_downloads_follow(page, url):
     page.goto(f"{url}/get_next?run={STARVED}")
-    start, end = place_in_chart(page, 20.5, 100), place_in_chart(page, 60.5, 100)
+    expect(figure(page, "Fetches")).to_have_text("160")  # the figures push the chart down
 
-    page.mouse.move(*start)
-    page.mouse.down()
-    page.mouse.move(*end, steps=8)
-    page.mouse.up()
+    def dragged():
+        start, end = place_in_chart(page, 20.5, 100), place_in_chart(page, 60.5, 100)
+        page.mouse.move(*start)
+        page.mouse.down()
+        page.mouse.move(*end, steps=8)
+        page.mouse.up()
+        page.wait_for_timeout(2000)
+        return "steps" in link(page)
+
+    wait_until(dragged, lambda: page.url)
 
     expect(figure(page, "Fetches")).to_have_text("40")
     assert link(page)["steps"] == "21-60"

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 from profiling.analysis.cluster import align
+from profiling.charts.budget import devices_chart
 from profiling.charts.cluster import heat_map, telling_step
 from profiling.charts.series import level_chart
-from profiling.charts.tables import comparison_table, comparison_values
+from profiling.charts.tables import comparison_table, comparison_values, devices_table
 from profiling.diagnosis.comparison import compare
 from profiling.diagnosis.diagnose import diagnose
 from profiling.diagnosis.sides import side_of
@@ -37,6 +38,18 @@ def test_the_cluster_opens_on_a_step_of_its_finding_and_not_on_warm_up():
     run = played(load_ms, compute_ms)
 
     assert telling_step(align(run.devices), diagnose(run)) > 30
+
+
+def test_among_many_ranks_the_straggler_is_pointed_at_and_listed_first():
+    load_ms = times(1, 20, ranks=100)
+    load_ms[70] *= 40
+    run = played(load_ms, times(60, 20, ranks=100))
+    diagnosis = diagnose(run)
+
+    (arrow,) = devices_chart(diagnosis.timings, "rank", 70).layout.annotations
+
+    assert (arrow.x, arrow.text) == (70, "Rank 70")
+    assert devices_table(run, diagnosis)["Rank"].tolist()[:2] == [70, 0]
 
 
 def test_a_short_queue_has_ticks_at_whole_batches():

@@ -209,6 +209,13 @@ def test_the_what_if_control_predicts():
     assert "Throughput: 0.50×" in shown(app)
 
 
+def test_what_if_is_about_the_starved_rank_when_another_is_chosen():
+    text = shown(opened(run=STARVED, device="0"))
+
+    assert "What if, on rank 2" in text
+    assert "The workers are those of MapOp (id 1)" in text
+
+
 def test_iterations_list_the_model_that_msprof_drops():
     app = opened(run="synthetic-detector/several-models")
     shown(app, "iterations")

@@ -5,7 +5,7 @@ import pytest
 
 from profiling import open_run, summarize
 from profiling.charts.export import as_csv
-from profiling.charts.markdown import plain
+from profiling.charts.markdown import plain, with_code
 from profiling.report.privacy import redactor
 from tests.pages.hostile import HOSTILE, write_hostile_run
 
@@ -78,6 +78,17 @@ def test_names_stay_text_in_html_and_markdown(cli, tmp_path):
     assert plain(HOSTILE) in markdown
     assert not re.search(r"(?<!\\)<img|(?<!\\)\]\(", markdown)
     assert "run é" in html
+
+
+@pytest.mark.parametrize("name", ["```![a](x)`", "`\n\n![a](x)`"])
+def test_stray_backticks_let_no_markup_through(name):
+    assert "![a]" not in with_code(f"{name}: raise `num_workers`.")
+
+
+def test_the_evidence_shows_the_model_that_a_finding_is_in(cli, samples, tmp_path):
+    text = report(cli, tmp_path / "run.md", samples / "ascend/job_two_devices")
+
+    assert "### Steps of model 3" in text
 
 
 def test_csv_cells_run_no_formula_and_numbers_stay_numbers():
