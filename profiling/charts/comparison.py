@@ -9,6 +9,8 @@ from ..wording import duration
 from .histograms import add_histograms
 from .style import COLORS, new_figure
 
+_LEAST_TOLD_MS = 0.001
+
 
 def overlaid_distributions(comparison: Comparison) -> dict[str, go.Figure]:
     """By title: step times, and waits where both runs have them."""
@@ -24,7 +26,7 @@ def sources_sentence(comparison: Comparison) -> str:
         f"{comparison.source_name(source)} {'−' if change.value < 0 else '+'}"
         + duration(abs(change.value))
         for source, change in comparison.sources_ms.items()
-        if change.value
+        if abs(change.value) >= _LEAST_TOLD_MS
     ]
     return f"Change per step: {', '.join(parts) or 'none'}."
 

@@ -7,6 +7,7 @@ import pytest
 from profiling.analysis.cluster import align
 from profiling.charts.budget import devices_chart
 from profiling.charts.cluster import heat_map, telling_step
+from profiling.charts.comparison import sources_sentence
 from profiling.charts.series import level_chart
 from profiling.charts.tables import comparison_table, comparison_values, devices_table
 from profiling.diagnosis.comparison import compare
@@ -73,6 +74,15 @@ def test_a_comparison_says_which_side_lacks_a_measure_and_exports_numbers():
     assert intervals["Mean wait"] == "not recorded in B"
     assert intervals["Device queue full"] == "not recorded in A or B"
     assert comparison_values(comparison)["change"][0] == pytest.approx(-10)
+
+
+def test_the_sources_of_a_change_leave_rounding_out():
+    comparison = compared(
+        {"wait_ms": np.full(20, 10.0), "rest_ms": 30.0},
+        {"wait_ms": np.full(20, 4.0), "rest_ms": 30.000001},
+    )
+
+    assert sources_sentence(comparison) == "Change per step: input −6.00 ms."
 
 
 def test_no_interval_of_a_share_passes_100_points():
