@@ -23,6 +23,7 @@ from . import disk
 _FOOTER = b"stallscope"
 # Longer columns are read one at a time, so that no second copy of a large run is held.
 _MOST_ROWS_AT_ONCE = 100_000
+_ROWS_PER_WRITE = 2**16
 
 
 class _Place(NamedTuple):
@@ -87,14 +88,17 @@ def _write(reading: Reading, path: Path) -> None:
         name: pa.chunked_array([*arrays, pa.nulls(rows - lengths[name], arrays[0].type)])
         for name, arrays in chunks.items()
     }
+    # A column that cannot be null is written in two thirds of the time.
+    fields = [pa.field(name, own.type, own.null_count > 0) for name, own in columns.items()]
     # Timings hardly compress, and dictionaries and statistics would triple the time to write.
     pq.write_table(
-        pa.table(columns, metadata={_FOOTER: footer}),
+        pa.table(columns, schema=pa.schema(fields, metadata={_FOOTER: footer})),
         path,
         compression="none",
         use_dictionary=False,
         write_statistics=False,
         write_page_checksum=True,
+        write_batch_size=_ROWS_PER_WRITE,
     )
 
 

@@ -29,7 +29,7 @@ T = TypeVar("T")
 _FRESH_S = 5.0
 _FRESH_SCANS = 30  # a listing also stays fresh for this many times what it cost
 _RETRY_S = 30.0
-_PROGRESS_INTERVAL_S = 0.1
+_PROGRESS_INTERVAL_S = 0.4  # each update costs the server and the browser a redraw
 
 # By source key, and for all catalogs, as the memory cache is.
 _share_read: dict[str, float] = {}
