@@ -41,7 +41,7 @@ def read_step_times(
             required=_NEEDED,
         )
     else:
-        rows = _from_database(file, table, listed)
+        rows = _from_database(file, table, listed, notices)
     rows = rows.reindex(columns=[*_KEYS, *_TIMES_US])
     rows[list(_KEYS)] = rows[list(_KEYS)].astype("string").fillna("")
     times_us = rows[list(_TIMES_US)].apply(pd.to_numeric, errors="coerce").astype(np.float64)
@@ -89,10 +89,12 @@ def as_iterations(rows: pd.DataFrame, label: str, notices: list[str]) -> tuple[p
     return pd.DataFrame(steps | times_ms), unmarked
 
 
-def _from_database(file: File, table: str, listed: Iterable[File]) -> pd.DataFrame:
+def _from_database(
+    file: File, table: str, listed: Iterable[File], notices: list[str]
+) -> pd.DataFrame:
     names = {spellings[1]: name for name, spellings in (_KEYS | _TIMES_US).items()}
     required = [_TIMES_US[name][1] for name in _NEEDED]
-    with open_database(file, listed) as database:
+    with open_database(file, listed, notices) as database:
         values = database.values(table, required, [name for name in names if name not in required])
     if values is None:
         raise ProfileError(f"{file.label}: it has no table {table}.")

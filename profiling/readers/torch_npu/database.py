@@ -29,7 +29,7 @@ def read_database(
     file: File, listed: Iterable[File], options: ReadOptions, notices: list[str]
 ) -> Device:
     """The database as a device with id 0. Raises ProfileError if it yields no step."""
-    with open_database(file, listed) as database:
+    with open_database(file, listed, notices) as database:
         timeline = _with_step_table(database, _host_timeline(database, options.fetch_label))
         timeline = replace(timeline, device=_device_work(database))
         host = _first_value(database, "HOST_INFO", "hostName")
