@@ -2,7 +2,9 @@
 
 import pytest
 
+from profiling import summarize
 from profiling.errors import ProfileError
+from tests.runs import run_of
 from tests.traces.build import (
     EPOCH_US,
     FETCH,
@@ -31,8 +33,8 @@ def test_the_wait_is_found_under_every_host_category(tmp_path, cat):
 def test_without_fetches_the_wait_is_unknown_and_says_how_to_record_it(tmp_path):
     device, _ = read_events(tmp_path, loop(fetch=None))
     assert device.fetches is None and "wait_ms" not in device.iterations
-    assert "record()" in device.facts.wait_unknown_because
-    assert "--fetch-label" in device.facts.wait_unknown_because
+    assert "--fetch-label" in summarize(run_of(device))["next_action"]
+    assert "no DataLoader events" in device.facts.wait_unknown_because
 
 
 def test_fetches_of_another_thread_are_no_wait(tmp_path):

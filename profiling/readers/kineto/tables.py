@@ -203,7 +203,4 @@ def _fetch_table(iterations: pd.DataFrame, steps: Steps, step_rows: Ints) -> pd.
 
 def _why_no_wait(fetch_label: str | None) -> str:
     missing = f' and none named "{fetch_label}"' if fetch_label else ""
-    return (
-        f"the wait was not recorded: the trace has no DataLoader events in its steps{missing} "
-        "(wrap the loader in record(), or name your own record_function label with --fetch-label)"
-    )
+    return f"the wait was not recorded: the trace has no DataLoader events in its steps{missing}"

@@ -22,8 +22,7 @@ FORMAT = "Stallscope recording"
 VERSION = 2
 
 _WHY_NO_WAIT = (
-    "a background thread takes this loader's batches, and its waits are not the training loop's "
-    "(wrap what the loop itself iterates in record())"
+    "a background thread takes this loader's batches, and its waits are not the training loop's"
 )
 
 _SIDE_NAME = re.compile(SIDE_NAME.replace(".", r"\.").format(rank=r"(\d{1,9})"))
