@@ -1,12 +1,8 @@
 """`stallscope index`: reads runs ahead of time, so that pages and the Review open at once."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from ..catalog import Catalog, RunSource, disk
 from ..catalog.cluster import cache_from_cluster
@@ -17,6 +13,7 @@ from ..catalog.review import review_row
 from ..errors import ProfileError
 from ..wording import counted
 from .common import FetchLabel, new_command, print_notices
+from .output import progress_bar
 
 app = new_command()
 
@@ -49,7 +46,7 @@ def index(
     if scheduler is not None:
         _read_on_cluster(scheduler, sources, fetch_label)
     indexed = 0
-    with _progress("Indexing") as show:
+    with progress_bar("Indexing") as show:
         for done, source in enumerate(sources):
             show(done / len(sources))
             indexed += _index_run(catalog, source)
@@ -62,7 +59,7 @@ def index(
 
 def _read_on_cluster(scheduler: str, sources: list[RunSource], fetch_label: str | None) -> None:
     parts = [part for source in sources for part in source.parts]
-    with _progress("Reading on the cluster") as show:
+    with progress_bar("Reading on the cluster") as show:
         read_count, failures = cache_from_cluster(scheduler, parts, fetch_label, show)
     print_notices(f"{failure} It is tried again on this machine." for failure in failures)
     print(f"The cluster read {read_count:,} of {counted(len(parts), 'part')}.")
@@ -87,11 +84,3 @@ def _not_kept(sources: list[RunSource], fetch_label: str | None) -> list[str]:
         f"The cache holds {sum(kept):,} of {counted(len(kept), 'part')}; the others will be read "
         "again. If it is full, raise STALLSCOPE_CACHE_MB or free some disk space."
     ]
-
-
-@contextmanager
-def _progress(title: str) -> Iterator[Callable[[float], None]]:
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task(title, total=1.0)
-        yield lambda share: progress.update(task, completed=share)

@@ -1,9 +1,12 @@
 """Text and tables for the terminal. Names from profiles stay text here too."""
 
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import pandas as pd
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -34,3 +37,12 @@ def print_table(rows: pd.DataFrame) -> None:
     for cells in as_cells(rows):
         table.add_row(*map(Text, cells))
     Console(width=_UNWRAPPED_COLUMNS).print(table)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the share done. Only a terminal shows it."""
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task(title, total=1.0)
+        yield lambda share: progress.update(task, completed=share)

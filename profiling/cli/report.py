@@ -21,6 +21,7 @@ from ..report import (
 )
 from .common import FetchLabel, new_command, print_notices
 from .compare import whole_or_device
+from .output import progress_bar
 
 app = new_command()
 
@@ -64,4 +65,9 @@ def _document(paths: list[str], review: bool, hosts: bool, fetch_label: str | No
     if not catalog.sources():
         raise no_profile_error(", ".join(paths), catalog.notices)
     print_notices(catalog.notices)
-    return review_document(ranked(review_row(catalog, run) for run in catalog.sources()), hosts)
+    sources, rows = catalog.sources(), []
+    with progress_bar("Reading the runs") as show:
+        for source in sources:
+            rows.append(review_row(catalog, source))
+            show(len(rows) / len(sources))
+    return review_document(ranked(rows), hosts)
