@@ -139,7 +139,10 @@ def _gain(context: Context) -> str | None:
     prediction = recommend(context.run, context.device)
     if prediction is None or prediction.workers is None:
         return None
-    return (
+    gain = (
         f"With {counted(prediction.workers, 'worker')}, expect about {prediction.speedup:.1f}× "
-        f"the throughput ({prediction.low:.1f}–{prediction.high:.1f}×)."
+        f"the throughput ({prediction.low:.1f}–{prediction.high:.1f}×)"
     )
+    # No rhythm shows this count, and a busy host makes several workers look like one.
+    guessed = prediction.current.workers_from == "period" and prediction.current.workers == 1
+    return f"{gain}, if there is 1 worker now." if guessed else f"{gain}."

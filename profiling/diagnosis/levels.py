@@ -9,7 +9,7 @@ from scipy.special import bdtrc
 from ..model import Floats, column
 from . import thresholds
 from .losses import Pattern, Series, Shape
-from .recurrence import burst_period
+from .recurrence import burst_period, find_spikes
 
 _MOST_POINTS = 512
 _FEWEST_ROUNDS = 6
@@ -34,7 +34,7 @@ class _Change:
     base_ms: float
     top_ms: float
     rising: bool
-    ramp: bool
+    ramp: bool = False
 
 
 def find_level_change(series: Series, left_ms: Floats) -> tuple[Shape, Floats] | None:
@@ -56,9 +56,43 @@ def find_level_change(series: Series, left_ms: Floats) -> tuple[Shape, Floats] |
         return None
     if not _beyond_chance(left_ms, change, round_steps):
         return None
-
     inside = slice(change.first, change.end)
     own_ms = _without_spikes(series, left_ms[inside], level_ms[inside], change.base_ms)
+    return _taken_out(series, left_ms, change, own_ms)
+
+
+def find_burst_stretch(series: Series, left_ms: Floats) -> tuple[Shape, Floats] | None:
+    """Workers' bursts that stop, or begin late. A few show a change that no fit of levels can."""
+    if series.cause != "input" or series.device.facts.uses_worker_processes is False:
+        return None
+    count = len(left_ms)
+    edge = int(thresholds.EARLY_OF_RUN * count / 2)
+    if min(left_ms[:edge].mean(), left_ms[-edge:].mean()) > left_ms.mean() / 2:
+        return None  # neither end is quiet, which is quicker to see than the spikes
+    spikes = find_spikes(left_ms, series.step_ms)
+    distances = np.diff(spikes.peak_rows)
+    if len(spikes.peak_rows) < thresholds.REPEATS_FOR_A_PERIOD:
+        return None
+    period = int(np.median(distances))
+    regular = (distances == period).mean() >= thresholds.PERIOD_COVERAGE
+    if not regular or period > thresholds.LONGEST_WORKER_PERIOD:
+        return None
+    # The bursts have stopped only where several are missing in a row.
+    quiet = thresholds.REPEATS_FOR_A_PERIOD * period
+    first, end = int(spikes.rows[0]), int(spikes.rows[-1]) + 1
+    first, end = first if first >= quiet else 0, end if count - end >= quiet else count
+    own_ms, outside_ms = left_ms[first:end], np.r_[left_ms[:first], left_ms[end:]]
+    if len(outside_ms) < thresholds.EARLY_OF_RUN * count or outside_ms.mean() > own_ms.mean() / 10:
+        return None
+    change = _Change(first, end, float(outside_ms.mean()), float(own_ms.mean()), end == count)
+    return None if _queue_ran_dry(series, change) else _taken_out(series, left_ms, change, own_ms)
+
+
+def _taken_out(
+    series: Series, left_ms: Floats, change: _Change, own_ms: Floats
+) -> tuple[Shape, Floats]:
+    """`own_ms` is the change's part of each step in its high stretch."""
+    inside = slice(change.first, change.end)
     rest_ms = left_ms.copy()
     rest_ms[inside] += change.base_ms - own_ms
     shape = Shape(

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..model import Floats, Ints
 from . import thresholds
-from .levels import find_level_change
+from .levels import find_burst_stretch, find_level_change
 from .losses import Pattern, Series, Shape
 from .recurrence import burst_period, find_period, find_spikes
 
@@ -48,7 +48,7 @@ def find_marked_epoch_starts(series: Series, left_ms: Floats) -> Found:
     rows = rows[left_ms[rows] > high_ms]
     if len(rows) < thresholds.PERIOD_COVERAGE * len(starts) - 1 or not len(rows):
         return None
-    period = _usual_distance(series.numbers[starts], least=2)
+    period = _usual_distance(series.numbers[starts])
     shape, rest_ms = _cut(series, left_ms, rows, float(np.median(others_ms)), "epoch_start")
     return replace(shape, period=period, marked="epoch"), rest_ms
 
@@ -60,12 +60,15 @@ def find_regular_stalls(series: Series, left_ms: Floats) -> Found:
         return None
     period, stalls = found
     # Of jittery bursts some line up at a multiple of their period, and tower over no others.
-    ordinary = 2 * stalls.sum() < len(stalls) and (
+    ordinary = not stalls.all() and (
         spikes.excess_ms[stalls].mean() < 3 * spikes.excess_ms[~stalls].mean()
     )
     if series.cause == "input" and ordinary and (burst_period(left_ms) or period) < period:
         return None
-    pattern: Pattern = "epoch_start" if looks_like_epochs(series, period) else "periodic"
+    # Epochs are equally long, give or take the step in which a fetch falls.
+    offsets = np.diff(series.numbers[spikes.peak_rows[stalls]]) % period
+    even = np.mean(np.minimum(offsets, period - offsets) <= 1) >= thresholds.PERIOD_COVERAGE
+    pattern: Pattern = "epoch_start" if even and looks_like_epochs(series, period) else "periodic"
     shape, rest_ms = _cut(series, left_ms, spikes.rows_of(stalls), spikes.usual_ms, pattern)
     per_stall_ms = spikes.usual_ms + float(spikes.excess_ms[stalls].mean())
     return replace(shape, period=period, affected_ms=per_stall_ms), rest_ms
@@ -87,6 +90,24 @@ def find_worker_bursts(series: Series, left_ms: Floats) -> Found:
         affected_ms=mean_ms * period,
     )
     return shape, np.zeros_like(left_ms)
+
+
+def find_three_epochs(series: Series, left_ms: Floats) -> Found:
+    """A job's first step opens an epoch too, so two stalls in line with it make three repeats."""
+    if series.cause != "input":
+        return None
+    spikes = find_spikes(left_ms, series.step_ms)
+    large = spikes.excess_ms >= spikes.excess_ms.max(initial=0) / 3
+    if large.sum() != 2:
+        return None
+    second, third = series.numbers[spikes.peak_rows[large]].tolist()
+    period = third - second
+    # Steps count from 0 or from 1.
+    in_line = second - period in (0, 1) and series.numbers[-1] < third + period
+    if not in_line or not looks_like_epochs(series, period):
+        return None
+    shape, rest_ms = _cut(series, left_ms, spikes.rows_of(large), spikes.usual_ms, "epoch_start")
+    return replace(shape, period=period), rest_ms
 
 
 def find_rare_spikes(series: Series, left_ms: Floats) -> Found:
@@ -124,9 +145,11 @@ FINDERS: tuple[Callable[[Series, Floats], Found], ...] = (
     find_evaluation,
     find_marked_epoch_starts,
     find_level_change,
+    find_burst_stretch,
     find_regular_stalls,
     find_regular_stalls,
     find_worker_bursts,
+    find_three_epochs,
     find_rare_spikes,
     find_steady_loss,
 )
@@ -155,7 +178,7 @@ def looks_like_epochs(series: Series, period: int) -> bool:
     if series.cause != "input" or period == facts.workers:
         return False
     if series.epoch_starts is not None and (facts.workers is not None or series.epoch_starts.any()):
-        return period == _usual_distance(series.numbers[series.epoch_starts], least=2)
+        return period == _usual_distance(series.numbers[series.epoch_starts])
     if facts.uses_worker_processes:
         return period > thresholds.LONGEST_WORKER_PERIOD
     return period >= thresholds.SHORTEST_EPOCH_STEPS
@@ -173,10 +196,7 @@ def _folded(shapes: list[Shape], least_ms: float) -> list[Shape]:
             continue
         # The wait that a climb starts from is the same wait, and so is a period's remainder.
         same_wait = (climbing and shape.pattern == "steady") or (
-            main.pattern == "periodic"
-            and not main.marked
-            and (main.period or 0) <= thresholds.LONGEST_WORKER_PERIOD
-            and (shape.pattern == "steady" or shape.period == main.period)
+            _is_bursts(main) and (shape.pattern == "steady" or shape.period == main.period)
         )
         # A stretch that less than doubles a steady wait is that wait varying, with the same cure.
         swell = (
@@ -184,11 +204,26 @@ def _folded(shapes: list[Shape], least_ms: float) -> list[Shape]:
             and shape.pattern in ("cold_start", "steady")
             and shape.affected_ms < thresholds.STRETCH_OVER_STEADY * shape.usual_ms
         )
-        if shape.lost_ms < least_ms or same_wait or swell:
+        if shape.lost_ms < least_ms or same_wait or swell or _bursts_within(shape, main):
             lost_ms += shape.lost_ms
         else:
             apart.append(shape)
     return [replace(main, lost_ms=lost_ms), *apart]
+
+
+def _is_bursts(shape: Shape) -> bool:
+    return (
+        shape.pattern == "periodic"
+        and not shape.marked
+        and (shape.period or 0) <= thresholds.LONGEST_WORKER_PERIOD
+    )
+
+
+def _bursts_within(shape: Shape, change: Shape) -> bool:
+    """Workers that fall short for a part of the run deliver in bursts during that part."""
+    if change.from_step is None or not _is_bursts(shape):
+        return False
+    return bool(np.isin(shape.steps, change.steps).mean() >= thresholds.PERIOD_COVERAGE)
 
 
 def _cut(
@@ -210,8 +245,9 @@ def _waiting(series: Series, left_ms: Floats) -> np.ndarray:
     return left_ms > max(0.02 * series.step_ms, float(left_ms.mean()) / 5)
 
 
-def _usual_distance(numbers: Ints, least: int = thresholds.REPEATS_FOR_A_PERIOD) -> int | None:
-    if len(numbers) < least:
+def _usual_distance(numbers: Ints) -> int | None:
+    """Of steps that the profile marks. They are no chance, so two give a period."""
+    if len(numbers) < 2:
         return None
     distances = np.diff(numbers)
     usual = int(np.quantile(distances, 0.5, method="lower"))

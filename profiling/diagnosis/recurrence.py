@@ -88,7 +88,8 @@ def _exact_period(
         repeats = int(on_time.sum())
         if repeats < thresholds.REPEATS_FOR_A_PERIOD or (best and repeats <= best[1].sum()):
             continue
-        if repeats < thresholds.PERIOD_COVERAGE * (numbers % period == phase).sum():
+        # The first epoch's stall may lie before the first step.
+        if repeats < thresholds.PERIOD_COVERAGE * (numbers[1:] % period == phase).sum():
             continue
         # Among many scattered stalls a few line up by chance: few must carry most of the cost.
         needed = {3: 0.6, 4: 0.45}.get(repeats, 0.25)

@@ -48,6 +48,9 @@ SAME_TOTAL_TIME = 0.03
 STRAGGLER_OF_STEP = 0.05
 STRAGGLER_CHANCE = 0.01
 TURN_SHARE = 0.015  # waiting alone this much shows that a rank's loader is too slow as well
+BESIDE_OF_LONGEST = 0.25  # so does waiting this part of the longest wait
+BESIDE_STALLS = 0.1  # in stalls that hold this share of the time
+LOW_QUEUE_STEPS = 0.75  # and so does a queue under half full in this share of the steps
 ROTATING_OF_STEP = 0.15
 LENGTH_EFFECT_STEPS = 0.5  # late in this share of steps looks like uneven batches, not pauses
 

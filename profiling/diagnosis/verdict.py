@@ -29,7 +29,7 @@ def verdict_sentence(
     elif losses:
         after_warm_up = losses[0].running_share - losses[0].cost_share > 0.005
         opening = "After warm-up, " if after_warm_up else ""
-        story = [finding.headline for finding in losses[:2]]
+        story = [losses[0].headline, *(_beside(losses[0], finding) for finding in losses[1:2])]
         if not any(finding.cause in ("input", "transfer") for finding in losses):
             story.append(_data(timings, bool(losses[0].cause == "idle")))
     else:
@@ -47,6 +47,14 @@ def why_no_wait(run: Run) -> str:
     if any(device.fetches is not None for device in run.devices):
         return "too few fetches were recorded to time a step"
     return next(filter(None, reasons), "the profile records no get-next times").rstrip(".")
+
+
+def _beside(first: Finding, second: Finding) -> str:
+    """Two shares of one cause on the same devices add up, and must not read as rivals."""
+    if (first.cause, first.devices) != (second.cause, second.devices):
+        return second.headline
+    share = f"{whole_percent(second.running_share)} of the time"
+    return second.headline.replace(share, f"another {share}", 1)
 
 
 def _span(shares: Iterable[float | None]) -> str | None:

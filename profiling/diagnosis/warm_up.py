@@ -16,7 +16,8 @@ def warm_up_steps(device: Device, steps: Steps) -> int:
     """How many of the first steps are warm-up."""
     if len(steps) < thresholds.STEPS_FOR_A_VERDICT:
         return 0
-    most = min(thresholds.WARM_UP_MOST_STEPS, int(thresholds.WARM_UP_MOST_OF_RUN * len(steps)))
+    longest = int(thresholds.WARM_UP_MOST_OF_RUN * len(steps))
+    most = min(thresholds.WARM_UP_MOST_STEPS, longest)
     later_ms = steps.span_ms[most : most + _LATER_STEPS]
     median_ms = float(np.median(later_ms))
     if steps.span_ms[0] <= thresholds.WARM_UP_OVER_MEDIAN * median_ms:
@@ -26,11 +27,14 @@ def warm_up_steps(device: Device, steps: Steps) -> int:
     limit_ms = max(
         thresholds.WARM_UP_OVER_MEDIAN * median_ms, thresholds.WARM_UP_OVER_P90 * high_ms
     )
-    count = int(np.argmin(np.r_[steps.span_ms[:most] > limit_ms, False]))
+    # One that runs a few steps over must not leave them behind as stalls.
+    count = int(np.argmin(np.r_[steps.span_ms[: min(2 * most, longest)] > limit_ms, False]))
     excess_ms = float((steps.span_ms[:count] - median_ms).sum())
     if excess_ms < thresholds.WARM_UP_SHARE * steps.wall_ms or _comes_back(device, steps, count):
         return 0
-    return count
+    # A loader starts within its first batches. Waiting step after step is a cold start.
+    cold = count >= thresholds.LEVEL_LEAST_STEPS and _grown_most(steps, count) == "input"
+    return 0 if cold else count
 
 
 def warm_up_shape(steps: Steps, count: int) -> tuple[Cause, Shape]:

@@ -204,3 +204,86 @@ def test_unpinned_copies_get_pin_memory_as_their_cure(tmp_path):
 
     assert finding.cause == "transfer"
     assert "pin_memory=True" in finding.advice
+
+
+def stalled_at(rows, stall_ms, steps=120, **facts):
+    wait_ms = np.zeros(steps)
+    wait_ms[rows] = stall_ms
+    return run_of(device_of({"wait_ms": wait_ms, "rest_ms": 60.0}, **facts))
+
+
+def test_a_warm_up_of_a_dozen_steps_leaves_no_stalls_behind():
+    compute_ms = times(np.where(STEP < 13, 600, 60))
+
+    assert found(played(times(1, 120), compute_ms)) == [("compute", "warm_up")]
+
+
+def test_a_short_first_epoch_of_slow_loading_is_no_warm_up():
+    assert found(stalled_at(np.arange(8), 150)) == [("input", "cold_start")]
+
+
+@pytest.mark.parametrize(
+    ("rows", "pattern"), [(np.arange(8, 40, 8), "cold_start"), (np.arange(88, 120, 8), "shift")]
+)
+def test_a_few_bursts_in_one_part_of_the_run_are_a_change(rows, pattern):
+    assert found(stalled_at(rows, 900, uses_worker_processes=True)) == [("input", pattern)]
+
+
+def test_bursts_after_a_shift_are_that_shift():
+    load_ms = times(np.where(np.arange(400) < 140, 100, 780), seed=1)
+
+    run = played(load_ms, times(60, 400, jitter=0.01), workers=4)
+
+    assert found(run) == [("input", "shift")]
+
+
+def test_bursts_of_uneven_height_keep_their_own_period():
+    stall_ms = times(22, 60, jitter=0.25, seed=0)[0]
+
+    (finding,) = diagnose(stalled_at(STEP[::2], stall_ms, uses_worker_processes=True)).findings
+
+    assert (finding.pattern, finding.period) == ("periodic", 2)
+
+
+def test_four_epochs_show_their_period_although_the_first_starts_without_a_stall():
+    (finding,) = diagnose(stalled_at([30, 60, 90], 900, framework="MindSpore")).findings
+
+    assert (finding.pattern, finding.period) == ("epoch_start", 30)
+
+
+@pytest.mark.parametrize(
+    ("rows", "steps", "pattern"),
+    [([40, 80], 120, "epoch_start"), ([45, 80], 110, "spikes"), ([40, 80], 200, "spikes")],
+)
+def test_two_stalls_are_epochs_only_in_line_with_the_first_step(rows, steps, pattern):
+    assert found(stalled_at(rows, 900, steps, framework="MindSpore")) == [("input", pattern)]
+
+
+def test_stalls_at_uneven_distances_are_not_taken_for_epochs():
+    run = stalled_at([15, 42, 72, 98, 128], 500, steps=150, uses_worker_processes=True)
+
+    (finding,) = diagnose(run).findings
+
+    assert finding.pattern != "epoch_start"
+    assert "prefetch_factor" in finding.advice
+
+
+def test_two_marked_evaluations_give_their_period():
+    wait_ms = np.where(STEP % 50 == 49, 900.0, 0)
+    device = device_of({"wait_ms": wait_ms, "evaluation_wait_ms": wait_ms, "rest_ms": 60.0})
+
+    (finding,) = diagnose(run_of(device)).findings
+
+    assert (finding.pattern, finding.period) == ("periodic", 50)
+
+
+def test_a_second_wait_is_told_as_a_further_share():
+    device = device_of({"wait_ms": np.where(STEP % 30 == 29, 1500.0, 20), "rest_ms": 60.0})
+
+    assert "waits for data another 15% of the time" in diagnose(run_of(device)).sentence
+
+
+def test_a_gain_says_so_where_it_rests_on_a_guess_of_one_worker():
+    run = played(times(120, 100), times(60, 100, seed=1), workers=1)
+
+    assert diagnose(run).top.gain.endswith("if there is 1 worker now.")

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from profiling import open_run
+from profiling.demo.recording import write_recording
+from profiling.demo.simulation import simulate
 from profiling.diagnosis.diagnose import diagnose
 from tests.runs import device_of, played, run_of, times
 
@@ -101,3 +104,54 @@ def test_a_heavier_stage_is_uneven_stages_and_no_straggler():
 
     assert (finding.pattern, finding.devices) == ("stage_imbalance", ())
     assert finding.cost_share == pytest.approx(30 / 110)
+
+
+def test_ranks_that_wait_beside_the_latest_are_short_of_data_too():
+    wait_ms = np.zeros((8, 80))
+    wait_ms[0, 4::4] = 200
+    wait_ms[1:7, 4:20:4] = 150  # until their lead over rank 0 has grown
+    late_ms = wait_ms.max(axis=0) - wait_ms
+    devices = [
+        device_of(
+            {"wait_ms": wait_ms[rank], "rest_ms": 60.0, "communication_ms": late_ms[rank]},
+            rank,
+            uses_worker_processes=True,
+        )
+        for rank in range(8)
+    ]
+
+    assert blamed(run_of(*devices)) == [("input", "periodic", tuple(range(8)))]
+
+
+def test_a_wait_that_all_ranks_share_does_not_clear_a_straggler():
+    wait_ms = np.zeros((4, 90))
+    wait_ms[2] = 40
+    wait_ms[:, 30::30] = 600
+    late_ms = wait_ms.max(axis=0) - wait_ms
+    devices = [
+        device_of(
+            {"wait_ms": wait_ms[rank], "rest_ms": 60.0, "communication_ms": late_ms[rank]},
+            rank,
+            uses_worker_processes=True,
+        )
+        for rank in range(4)
+    ]
+
+    assert blamed(run_of(*devices))[0] == ("input", "steady", (2,))
+
+
+@pytest.mark.parametrize(("peer_ms", "at_fault"), [(119, (0, 1, 2, 3)), (40, (0,))])
+def test_peers_that_never_wait_are_cleared_only_if_their_queues_fill(tmp_path, peer_ms, at_fault):
+    load_ms = np.full((4, 200), float(peer_ms))
+    load_ms[0] = 120
+    timelines = simulate(load_ms, job(4, 200)[1], workers=1, prefetch_factor=8)
+    write_recording(tmp_path, timelines)
+
+    assert blamed(open_run(tmp_path)) == [("input", "steady", at_fault)]
+
+
+def test_a_loader_that_slows_on_one_rank_mid_run_is_a_shift():
+    load_ms, compute_ms = job(4, 50)
+    load_ms[1, 20:] *= 9
+
+    assert blamed(played(load_ms, compute_ms, workers=1)) == [("input", "shift", (1,))]
