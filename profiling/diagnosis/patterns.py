@@ -221,7 +221,8 @@ def _is_bursts(shape: Shape) -> bool:
 
 def _bursts_within(shape: Shape, change: Shape) -> bool:
     """Workers that fall short for a part of the run deliver in bursts during that part."""
-    if change.from_step is None or not _is_bursts(shape):
+    # Levels are fitted once, so a second change is a stretch of bursts.
+    if change.from_step is None or not (_is_bursts(shape) or shape.from_step is not None):
         return False
     return bool(np.isin(shape.steps, change.steps).mean() >= thresholds.PERIOD_COVERAGE)
 

@@ -287,3 +287,11 @@ def test_a_gain_says_so_where_it_rests_on_a_guess_of_one_worker():
     run = played(times(120, 100), times(60, 100, seed=1), workers=1)
 
     assert diagnose(run).top.gain.endswith("if there is 1 worker now.")
+
+
+def test_bursts_that_begin_within_a_drift_are_that_drift():
+    load_ms = times(np.linspace(100, 900, 80), jitter=0.005)
+
+    run = played(load_ms, times(27, 80, jitter=0.01), workers=8)
+
+    assert found(run) == [("input", "drift")]
