@@ -2,6 +2,7 @@
 
 from ..analysis.figures import device_queue_counts
 from ..analysis.operators import input_use
+from ..analysis.steps import main_steps
 from ..wording import counted, duration, id_ranges, ordinal, whole_percent
 from . import thresholds
 from .context import Context
@@ -64,7 +65,8 @@ def _shape(context: Context) -> str:
             regular = ", with no period" if len(shape.steps) >= 3 else ""
             if context.is_between_epochs:
                 regular = ", between epochs"
-            return f"{measure} averages {affected} in {_steps(context)}{against}{regular}"
+            verb = "averages" if len(shape.steps) > 1 else "is"
+            return f"{measure} {verb} {affected} in {_steps(context)}{against}{regular}"
         case "drift":
             return f"{measure} climbs from {usual} at step {shape.from_step} to {affected} a step"
         case "shift":
@@ -87,7 +89,9 @@ def _steps(context: Context) -> str:
     numbers = context.loss.shape.steps
     if len(numbers) > 10_000 and context.loss.shape.to_step is None:
         return counted(len(numbers), "step")
-    return f"step{'s' if len(numbers) > 1 else ''} {id_ranges(numbers.tolist(), most=5)}"
+    main = context.steps is main_steps(context.device)
+    model = "" if main else f" of model {context.loss.model}"
+    return f"step{'s' if len(numbers) > 1 else ''} {id_ranges(numbers.tolist(), most=5)}{model}"
 
 
 def _support(context: Context) -> list[str]:

@@ -54,7 +54,7 @@ def find_level_change(series: Series, left_ms: Floats) -> tuple[Shape, Floats] |
     change = _located(fit, left_ms, level_ms, block)
     if change.top_ms - change.base_ms < least_ms or _queue_ran_dry(series, change):
         return None
-    if not _beyond_chance(left_ms, change, round_steps):
+    if _is_the_usual_level(series, change) or not _beyond_chance(left_ms, change, round_steps):
         return None
     inside = slice(change.first, change.end)
     own_ms = _without_spikes(series, left_ms[inside], level_ms[inside], change.base_ms)
@@ -129,6 +129,14 @@ def _without_spikes(series: Series, time_ms: Floats, level_ms: Floats, base_ms: 
     return np.where(spike, level_ms, time_ms)
 
 
+def _is_the_usual_level(series: Series, change: _Change) -> bool:
+    """A few quick steps at the end do not make all that came before a slow start."""
+    if change.rising or change.ramp or change.first > 0:
+        return False
+    most = 1 - thresholds.EARLY_OF_RUN if series.all_lost else thresholds.USUAL_OF_RUN
+    return change.end > most * len(series.time_ms)
+
+
 def _queue_ran_dry(series: Series, change: _Change) -> bool:
     """A queue that filled before the first step hides a steady shortfall until it is used up."""
     device, first, top_ms = series.device, change.first, change.top_ms
@@ -145,7 +153,8 @@ def _queue_ran_dry(series: Series, change: _Change) -> bool:
     if series.after_warm_up:
         # Warm-up is time enough to fill every queue, those before the last one too.
         return used_up <= batches * (2 if device.operators is None else len(device.operators) + 1)
-    return used_up <= batches and first <= thresholds.EARLY_OF_RUN * len(series.time_ms)
+    early = max(thresholds.EARLY_OF_RUN * len(series.time_ms), batches)
+    return used_up <= batches and first <= early
 
 
 def _named(series: Series, change: _Change) -> Pattern:
@@ -155,7 +164,11 @@ def _named(series: Series, change: _Change) -> Pattern:
     lead = thresholds.LONGEST_WORKER_PERIOD if series.cause == "input" else 0
     if change.first > min(lead, (change.end - change.first) // 2):
         return "steady"
-    return "cold_start" if series.cause == "input" else "warm_up"
+    if series.cause == "input":
+        return "cold_start"
+    # Warm-up never makes the verdict, so a lasting loss must not pass for it.
+    lasting = change.end > thresholds.WARM_UP_MOST_OF_RUN * len(series.time_ms)
+    return "steady" if series.all_lost and lasting else "warm_up"
 
 
 def _block_means(time_ms: Floats, block: int) -> Floats:

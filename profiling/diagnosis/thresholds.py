@@ -30,6 +30,7 @@ LEVEL_CHANCE = 1e-3
 LEVEL_LEAST_STEPS = 5
 STRETCH_OVER_STEADY = 2.0
 EARLY_OF_RUN = 0.2
+USUAL_OF_RUN = 0.5
 USUAL_QUEUE_BATCHES = 8  # where the capacity was not recorded
 
 # Spikes and periods

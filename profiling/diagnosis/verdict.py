@@ -31,7 +31,8 @@ def verdict_sentence(
         opening = "After warm-up, " if after_warm_up else ""
         story = [losses[0].headline, *(_beside(losses[0], finding) for finding in losses[1:2])]
         if not any(finding.cause in ("input", "transfer") for finding in losses):
-            story.append(_data(timings, bool(losses[0].cause == "idle")))
+            idle_leads = losses[0].cause == "idle"
+            story.insert(1 if idle_leads else len(story), _data(timings, idle_leads))
     else:
         opening, story = "", _no_loss(run, timings, warm_up=len(findings) > 0)
     # Two findings may end on the same bottleneck.

@@ -63,6 +63,24 @@ def test_an_early_stall_is_said_to_begin_where_it_does(first, words):
     assert words in diagnose(played(load_ms, times(60, 120))).sentence
 
 
+@pytest.mark.parametrize("last_slow_step", [50, 110])
+def test_a_slow_transfer_that_ends_within_the_run_is_no_warm_up(last_slow_step):
+    wait_ms = times(np.where(last_slow_step > STEP, 40, 0.1))[0]
+    steps = {"wait_ms": wait_ms, "transfer_wait_ms": wait_ms, "rest_ms": 60.0}
+
+    assert found(run_of(device_of(steps))) == [("transfer", "steady")]
+
+
+def test_quick_last_steps_do_not_make_the_rest_of_the_run_a_loss():
+    assert found(played(times(1, 120), times(np.where(STEP < 108, 90, 50)))) == []
+
+
+def test_a_queue_that_runs_dry_early_in_a_short_capture_is_no_shift():
+    steps = {"wait_ms": np.where(STEP[:30] < 7, 0.5, 12), "rest_ms": 20.0}
+
+    assert found(run_of(device_of(steps, uses_worker_processes=True))) == [("input", "steady")]
+
+
 def test_several_findings_share_the_time_without_counting_any_twice():
     load_ms = np.where(STEP % 40 == 10, 1230.0, 30)
     compute_ms = np.where(STEP % 15 == 14, 360.0, 60)
