@@ -1,13 +1,14 @@
 """Estimates with 95% intervals, for series in which neighbouring steps are correlated."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.fft import dct
 from scipy.special import stdtrit
 
-from ..model import Floats
+from ..model import Flags, Floats
 
 _FEWEST_STEPS = 5
 _FEWEST_IN_TAIL = 2
@@ -25,13 +26,21 @@ class Estimate:
         return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
 
 
-def mean(values: Floats) -> Estimate:
-    return _around(float(values.mean()), _margin(values))
+def mean(values: Floats, stalls: Sequence[Flags] = ()) -> Estimate:
+    """Each of `stalls` flags the steps of one stall that comes back at a period."""
+    return _around(float(values.mean()), _margin_beside(values, stalls))
 
 
-def ratio(parts: Floats, wholes: Floats) -> Estimate:
+def ratio(parts: Floats, wholes: Floats, stalls: Sequence[Flags] = ()) -> Estimate:
     share = float(parts.sum() / wholes.sum())
-    return _around(share, _margin((parts - share * wholes) / wholes.mean()))
+    return _around(share, _margin_beside((parts - share * wholes) / wholes.mean(), stalls))
+
+
+def as_share(estimate: Estimate) -> Estimate:
+    """With its interval cut to what a share can be."""
+    if estimate.low is None or estimate.high is None:
+        return estimate
+    return Estimate(estimate.value, max(estimate.low, 0.0), min(estimate.high, 1.0))
 
 
 def quantile(values: Floats, level: float) -> Estimate:
@@ -68,6 +77,18 @@ def relative_change(before: Estimate, after: Estimate, scale: float = 1.0) -> Es
 
 def _around(value: float, margin: float | None) -> Estimate:
     return Estimate(value) if margin is None else Estimate(value, value - margin, value + margin)
+
+
+def _margin_beside(values: Floats, stalls: Sequence[Flags]) -> float | None:
+    """A regular stall is no noise: by chance, a capture holds only one more or one fewer."""
+    one_stall = []
+    for flags in stalls:
+        if flags.any() and not flags.all():
+            excess = float(values[flags].mean() - values[~flags].mean())
+            values = values - excess * flags
+            one_stall.append(excess / len(values))
+    margin = _margin(values)
+    return None if margin is None else math.hypot(margin, *one_stall)
 
 
 def _margin(values: Floats) -> float | None:

@@ -177,9 +177,7 @@ def _measure_row(measure: Measure) -> dict[str, str]:
     show = percent if measure.is_share else duration
 
     def signed(value: float) -> str:
-        # A wide interval can reach beyond all that a share can change by.
-        points = 100 * min(abs(value), 1)
-        text = f"{points:.1f} points" if measure.is_share else duration(abs(value))
+        text = f"{100 * abs(value):.1f} points" if measure.is_share else duration(abs(value))
         return ("−" if value < 0 else "+") + text
 
     change = measure.change

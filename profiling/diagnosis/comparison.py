@@ -9,7 +9,7 @@ import numpy as np
 from ..analysis import estimates
 from ..analysis.estimates import Estimate
 from ..analysis.steps import CAUSES, Cause
-from ..model import Floats
+from ..model import Flags, Floats
 from ..wording import counted, duration, whole_percent
 from . import thresholds
 from .findings import Finding
@@ -120,7 +120,7 @@ class Comparison:
 
 
 def compare(before: Side, after: Side) -> Comparison:
-    step_before, step_after = estimates.mean(before.step_ms), estimates.mean(after.step_ms)
+    step_before, step_after = _mean_step_ms(before), _mean_step_ms(after)
     step_change = estimates.relative_change(step_before, step_after)
     sample_change = None
     if before.samples_per_step and after.samples_per_step:
@@ -166,27 +166,34 @@ def _has_like(side: Side, finding: Finding) -> bool:
 
 
 def _sources(before: Side, after: Side) -> dict[Source, Estimate]:
+    def mean_change(before_ms: Floats, after_ms: Floats) -> Estimate:
+        return estimates.difference(
+            estimates.mean(before_ms, before.stalls), estimates.mean(after_ms, after.stalls)
+        )
+
     causes = [cause for cause in CAUSES if cause in before.parts_ms and cause in after.parts_ms]
     if before.sees_accelerator != after.sees_accelerator and "compute" in causes:
         causes.remove("compute")
     sources: dict[Source, Estimate] = {
-        cause: _mean_change(before.parts_ms[cause], after.parts_ms[cause]) for cause in causes
+        cause: mean_change(before.parts_ms[cause], after.parts_ms[cause]) for cause in causes
     }
-    rest = _mean_change(*(s.step_ms - sum(s.parts_ms[c] for c in causes) for s in (before, after)))
+    rest = mean_change(*(s.step_ms - sum(s.parts_ms[c] for c in causes) for s in (before, after)))
     if not sources or abs(rest.value) > 0.001 * before.step_ms.mean():
         sources["rest"] = rest
     return sources
 
 
-def _mean_change(before_ms: Floats, after_ms: Floats) -> Estimate:
-    return estimates.difference(estimates.mean(before_ms), estimates.mean(after_ms))
+def _mean_step_ms(side: Side) -> Estimate:
+    return estimates.mean(side.step_ms, side.stalls)
 
 
-def _of_waits(estimate: Callable[[Floats, Floats], Estimate]) -> Callable[[Side], Estimate | None]:
+def _of_waits(
+    estimate: Callable[[Floats, Floats, list[Flags]], Estimate],
+) -> Callable[[Side], Estimate | None]:
     def measure(side: Side) -> Estimate | None:
         if side.wait_ms is None or not (known := ~np.isnan(side.wait_ms)).any():
             return None
-        return estimate(side.wait_ms[known], side.step_ms[known])
+        return estimate(side.wait_ms[known], side.step_ms[known], [s[known] for s in side.stalls])
 
     return measure
 
@@ -196,12 +203,17 @@ def _share_of(flags: Floats | None) -> Estimate | None:
 
 
 _MEASURES: list[tuple[str, str, bool, Callable[[Side], Estimate | None]]] = [
-    ("mean_step_ms", "Step time", False, lambda side: estimates.mean(side.step_ms)),
+    ("mean_step_ms", "Step time", False, _mean_step_ms),
     ("p95_step_ms", "p95 step time", False, lambda side: estimates.quantile(side.step_ms, 0.95)),
     ("wait_share", "Wait share", True, _of_waits(estimates.ratio)),
-    ("mean_wait_ms", "Mean wait", False, _of_waits(lambda wait, _: estimates.mean(wait))),
-    ("p95_wait_ms", "p95 wait", False, _of_waits(lambda wait, _: estimates.quantile(wait, 0.95))),
-    ("p99_wait_ms", "p99 wait", False, _of_waits(lambda wait, _: estimates.quantile(wait, 0.99))),
+    (
+        "mean_wait_ms",
+        "Mean wait",
+        False,
+        _of_waits(lambda wait, _, stalls: estimates.mean(wait, stalls)),
+    ),
+    ("p95_wait_ms", "p95 wait", False, _of_waits(lambda wait, *_: estimates.quantile(wait, 0.95))),
+    ("p99_wait_ms", "p99 wait", False, _of_waits(lambda wait, *_: estimates.quantile(wait, 0.99))),
     ("empty_share", "Device queue empty", True, lambda side: _share_of(side.is_empty)),
     ("full_share", "Device queue full", True, lambda side: _share_of(side.is_full)),
 ]
@@ -216,6 +228,8 @@ def _measure(
     after: Side,
 ) -> Measure:
     first, second = estimate(before), estimate(after)
+    if is_share and first and second:
+        first, second = estimates.as_share(first), estimates.as_share(second)
     change = estimates.difference(first, second) if first and second else None
     return Measure(
         key,

@@ -7,7 +7,8 @@ import numpy as np
 from ..analysis.figures import batches_of
 from ..analysis.steps import Cause, main_steps
 from ..errors import ProfileError
-from ..model import Floats, Run, column
+from ..model import Flags, Floats, Run, column
+from . import thresholds
 from .diagnose import Diagnosis
 from .findings import Finding
 from .lockstep import Lockstep
@@ -19,6 +20,7 @@ from .warm_up import warm_up_steps
 class Side:
     name: str
     step_ms: Floats
+    stalls: list[Flags]  # the steps of each rare stall that comes back at a period
     parts_ms: dict[Cause, Floats]
     sees_accelerator: bool
     wait_ms: Floats | None
@@ -47,9 +49,16 @@ def side_of(run: Run, diagnosis: Diagnosis, device_id: int | None = None) -> Sid
     batches = batches_of(device, steps.model, (int(numbers.min()), int(numbers.max())))
     level, capacity = column(batches, "level"), column(batches, "capacity")
     known = None if level is None else ~np.isnan(level)
+    felt = [f for f in diagnosis.losses if lockstep is not None or f.concerns(device.id)]
     return Side(
         name=run.name if device_id is None else f"{run.name}, {device_names([device])}",
         step_ms=steps.span_ms[rows],
+        stalls=[
+            np.isin(numbers, finding.steps)
+            for finding in felt
+            if finding.model == steps.model
+            and (finding.period or 0) >= thresholds.SHORTEST_EPOCH_STEPS
+        ],
         parts_ms=parts_ms,
         sees_accelerator=steps.sees_accelerator,
         wait_ms=None if steps.wait_ms is None else steps.wait_ms[rows],

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+from profiling.analysis import estimates
 from profiling.diagnosis.comparison import compare
 from profiling.diagnosis.diagnose import diagnose
 from profiling.diagnosis.sides import side_of
@@ -48,6 +49,37 @@ def test_a_real_change_is_found_and_a_tiny_one_does_not_matter():
     assert slower.verdict == "slower"
     assert slower.step_time_change.low < 0.06 < slower.step_time_change.high
     assert (tiny.verdict, tiny.step_time_change.excludes_zero) == ("no_clear_change", True)
+
+
+def stalling(steps, period, phase, stall_ms, seed):
+    stalls = np.arange(steps) % period == phase
+    wait_ms = np.where(stalls, times(stall_ms, steps, jitter=0.1, seed=seed)[0], 0.1)
+    return run_of(device_of({"wait_ms": wait_ms, "rest_ms": times(60, steps, seed=seed + 1)[0]}))
+
+
+def test_mending_a_few_regular_stalls_is_a_clear_change():
+    result = compared(stalling(155, 40, 39, 1000, seed=0), steady(60))
+
+    assert (result.verdict, result.main_source) == ("faster", "input")
+    assert result.sources_ms["input"].excludes_zero
+
+
+def test_one_regular_stall_more_in_a_capture_of_the_same_job_is_no_change():
+    rng = np.random.default_rng(6)
+    changed = 0
+    for seed in range(0, 400, 4):
+        period = int(rng.integers(15, 60))
+        steps, stall_ms = int(period * rng.uniform(3, 6)), rng.uniform(300, 3000)
+        runs = (stalling(steps, period, rng.integers(period), stall_ms, seed + n) for n in (0, 2))
+        changed += compared(*runs).verdict != "no_clear_change"
+
+    assert changed <= 5
+
+
+def test_the_interval_of_a_share_stays_within_what_a_share_can_be():
+    share = estimates.as_share(estimates.mean(np.repeat([0.0, 1.0], [3, 37])))
+
+    assert (share.value, share.high) == (0.925, 1)
 
 
 def test_warm_up_is_left_out():
