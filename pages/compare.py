@@ -3,8 +3,8 @@
 import streamlit as st
 
 from profiling.charts.comparison import overlaid_distributions, sources_chart, sources_sentence
-from profiling.charts.key_figures import finding_title
 from profiling.charts.markdown import plain
+from profiling.charts.sentences import finding_title
 from profiling.charts.tables import comparison_table, comparison_values
 from profiling.dashboard import widgets
 from profiling.dashboard.pair import pick_pair

@@ -4,7 +4,8 @@ import streamlit as st
 
 from profiling.analysis.figures import fetches_of
 from profiling.charts.histograms import wait_histogram
-from profiling.charts.key_figures import TERMS, wait_figures, wait_sentence
+from profiling.charts.key_figures import TERMS, wait_figures
+from profiling.charts.sentences import wait_sentence
 from profiling.charts.series import level_chart, wait_chart
 from profiling.charts.tables import longest_waits_table
 from profiling.dashboard import widgets

@@ -1,16 +1,10 @@
-"""Headline figures with their tooltips, and the sentences that open each page."""
+"""Headline figures with their tooltips."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..analysis.figures import DeviceFigures, Latency, QueueCounts
-from ..analysis.operators import inputs_by_id
-from ..analysis.slowest import SlowStep
-from ..analysis.steps import Steps
-from ..diagnosis.findings import Finding
-from ..diagnosis.names import capitalized, cause_name, operator_name
 from ..model import Device
-from ..wording import UNKNOWN, counted, duration, number, percent, whole_percent
+from ..wording import UNKNOWN, duration, number, percent
 
 TERMS = {
     "wait share": "The sum of all get-next waits ÷ wall time.",
@@ -71,118 +65,6 @@ def queue_figures(queue: QueueCounts) -> list[Figure]:
         _figure("Full batches", _count(queue.full), "full", reason),
         Figure("Mean level", number(queue.mean_level), "Batches in the queue, on average."),
         _figure("Capacity", _count(queue.capacity), "device queue", reason),
-    ]
-
-
-def wait_sentence(figures: DeviceFigures) -> str:
-    wait, timing = figures.get_next, figures.timing
-    assert wait is not None
-    text = f"A fetch waits {duration(wait.mean_ms)} on average"
-    if timing.wait_share is not None:
-        text += f", which is {whole_percent(timing.wait_share)} of the time"
-    if timing.exposed_wait_share is not None:
-        text += f" ({whole_percent(timing.exposed_wait_share)} with the accelerator idle)"
-    if wait.mean_ms > 3 * wait.p50_ms and wait.max_ms >= 5:
-        return (
-            f"{text}. The usual one takes only {duration(wait.p50_ms)}: long waits of up to "
-            f"{duration(wait.max_ms)} make the difference."
-        )
-    return f"{text}."
-
-
-def queue_sentence(queue: QueueCounts, findings: Sequence[Finding], wait_known: bool) -> str:
-    """The counts alone prove nothing, so the answer comes from the findings."""
-    counts = f"empty for {queue.empty:,} of {counted(queue.batches, 'batch', 'batches')}"
-    if queue.full is not None:
-        counts += f" and full for {queue.full:,}"
-    causes = {finding.cause for finding in findings if finding.pattern != "warm_up"}
-    if "input" in causes:
-        return f"The pipeline falls behind: the device queue is {counts}."
-    if "transfer" in causes:
-        return f"The pipeline keeps up, but the transfer does not: the device queue is {counts}."
-    if not wait_known:
-        return f"The device queue is {counts}. What that costs is unknown without get-next times."
-    return f"The pipeline keeps up: the device queue is {counts}, with no starvation to speak of."
-
-
-def slowest_sentence(steps: Steps, slowest: Sequence[SlowStep], gaps: Sequence[SlowStep]) -> str:
-    top = slowest[0]
-    text = (
-        f"No step stands out: the slowest takes {duration(top.duration_ms)} and the median "
-        f"{duration(steps.median_duration_ms)}."
-    )
-    if len(steps) == 1:
-        text = f"Step {top.iteration} is the only one, and takes {duration(top.duration_ms)}."
-    elif top.stands_out:
-        text = (
-            f"Step {top.iteration} is the slowest: {duration(top.duration_ms)}, which is "
-            f"{duration(top.excess_ms)} over the median. "
-            f"Cause: {step_cause(top, steps.sees_accelerator)}."
-        )
-    if gaps:
-        gap = max(gaps, key=lambda step: step.excess_ms)
-        model = "" if gap.model is None else f" of model {gap.model}"
-        text += f" The longest gap is {duration(gap.gap_ms)}, before step {gap.iteration}{model}."
-    return text
-
-
-def step_sentence(steps: Steps, step: int) -> str:
-    """One step's time by cause, largest part first, against the median step's."""
-    row = int((steps.numbers == step).argmax())
-    span_ms = steps.span_ms[row]
-    parts = [
-        f"{cause_name(cause, steps.sees_accelerator)} {duration(part_ms[row])}"
-        + f" (usually {duration(steps.median_parts_ms[cause])})" * (len(steps) > 1)
-        for cause, part_ms in sorted(steps.parts.items(), key=lambda item: -item[1][row])
-        if part_ms[row] >= 0.01 * span_ms
-    ]
-    text = f"It takes {duration(steps.duration_ms[row])}"
-    if (gap_ms := span_ms - steps.duration_ms[row]) >= 0.01 * span_ms:
-        text += f", after a gap of {duration(gap_ms)}"
-    return f"{text}: {', '.join(parts)}." if parts else f"{text}."
-
-
-def operators_sentence(device: Device, starved: bool, bottleneck: int | None) -> str:
-    if bottleneck is not None and device.operators is not None:
-        is_source = not inputs_by_id(device.operators)[bottleneck]
-        before = "it is where the data comes from" if is_source else "data backs up before it"
-        return (
-            f"{operator_name(device, bottleneck)} starves training: {before}, "
-            "and the queues run dry after it."
-        )
-    if starved:
-        return "Training waits for data, but the queues single out no operator."
-    if device.fetches is None:
-        return "No operator is blamed: without get-next times, no wait is established."
-    return "No operator is blamed: the pipeline does not starve this device."
-
-
-def step_cause(step: SlowStep, sees_accelerator: bool) -> str:
-    if step.cause is None:
-        return "not recorded"
-    cause = cause_name(step.cause, sees_accelerator)
-    return cause if step.held_up_by is None else f"{cause}, on device {step.held_up_by}"
-
-
-def finding_title(finding: Finding) -> str:
-    return f"{capitalized(finding.headline)}."
-
-
-def finding_cost(finding: Finding) -> str:
-    text = f"{percent(finding.cost_share)} of wall time"
-    if finding.running_share - finding.cost_share > 0.005:
-        text += f" ({percent(finding.running_share)} after warm-up)"
-    if finding.device_hours_per_day is not None:
-        text += f", or a projected {number(finding.device_hours_per_day)} device-hours a day"
-    return text
-
-
-def finding_lines(finding: Finding) -> list[tuple[str, str]]:
-    return [
-        ("Cost", f"{finding_cost(finding)}."),
-        ("Evidence", finding.evidence),
-        ("Cure", finding.cure),
-        ("Will not help", finding.will_not_help),
     ]
 
 

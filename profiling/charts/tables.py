@@ -13,7 +13,8 @@ from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.names import device_noun
 from ..model import Device, Run, column
 from ..wording import UNKNOWN, duration, percent
-from .key_figures import overview_figures, step_cause
+from .key_figures import overview_figures
+from .sentences import step_cause
 
 _MOST_LISTED_TIES = 20
 _ROWS_IN_SIGHT = 10

@@ -6,7 +6,7 @@ import typer
 
 from ..catalog import open_run
 from ..charts.comparison import sources_sentence
-from ..charts.key_figures import finding_title
+from ..charts.sentences import finding_title
 from ..charts.tables import comparison_table
 from ..diagnosis import comparison
 from ..diagnosis.diagnose import diagnose

@@ -8,7 +8,7 @@ from ..analysis.slowest import long_gaps, slowest_steps
 from ..analysis.steps import timed_steps
 from ..catalog import open_run
 from ..charts.cluster_sentence import cluster_sentence
-from ..charts.key_figures import finding_lines, finding_title, slowest_sentence
+from ..charts.sentences import finding_lines, finding_title, slowest_sentence
 from ..charts.tables import summary_table
 from ..diagnosis.diagnose import Diagnosis, diagnose
 from ..diagnosis.names import capitalized, device_names

@@ -2,8 +2,9 @@
 
 import streamlit as st
 
-from ..charts.key_figures import TERMS, finding_lines, finding_title
+from ..charts.key_figures import TERMS
 from ..charts.markdown import plain, with_code
+from ..charts.sentences import finding_lines, finding_title
 from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.findings import Finding
 from ..diagnosis.names import cause_name

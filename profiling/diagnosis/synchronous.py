@@ -9,9 +9,9 @@ from .lockstep import Lockstep, lower_median
 from .losses import Loss
 from .patterns import find_shapes
 from .series import make_series
+from .shortfall import all_loaders_fall_short
 from .stragglers import (
     Blame,
-    all_loaders_fall_short,
     blame_rotation,
     blame_stages,
     blame_stragglers,

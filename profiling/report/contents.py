@@ -11,7 +11,7 @@ from ..analysis.operators import bottleneck_operator
 from ..analysis.slowest import long_gaps, slowest_steps
 from ..analysis.steps import main_steps, timed_steps
 from ..catalog.review import ReviewRow
-from ..charts import key_figures, review, series, tables
+from ..charts import key_figures, review, sentences, series, tables
 from ..charts.budget import budget_chart, devices_chart
 from ..charts.cluster import heat_map
 from ..charts.cluster_sentence import cluster_sentence
@@ -37,7 +37,7 @@ def run_document(run: Run, diagnosis: Diagnosis, show_hosts: bool = False) -> Do
     figures = device_figures(device)
     which = f": {device_names([device])}" if len(run.devices) > 1 else ""
     top = diagnosis.top
-    cost = f"It costs {key_figures.finding_cost(top)}. " if top and not diagnosis.tentative else ""
+    cost = f"It costs {sentences.finding_cost(top)}. " if top and not diagnosis.tentative else ""
     sections = [
         Section(
             title=f"Where the time goes{which}",
@@ -77,7 +77,7 @@ def comparison_document(
             charts=[sources_chart(comparison)],
         ),
         Section(title="Distributions", charts=list(overlaid_distributions(comparison).values())),
-        Section(title="Fixed findings", points=[*map(key_figures.finding_title, comparison.fixed)]),
+        Section(title="Fixed findings", points=[*map(sentences.finding_title, comparison.fixed)]),
         Section(title="Remaining findings", cards=_cards(comparison.remaining)),
         Section(title="New findings", cards=_cards(comparison.new)),
         Section(
@@ -134,7 +134,7 @@ def review_document(rows: Sequence[ReviewRow], show_hosts: bool = False) -> Docu
 
 
 def _cards(findings: Sequence[Finding]) -> list[Card]:
-    return [Card(key_figures.finding_title(f), key_figures.finding_lines(f)) for f in findings]
+    return [Card(sentences.finding_title(f), sentences.finding_lines(f)) for f in findings]
 
 
 def _cluster(run: Run, diagnosis: Diagnosis, show_hosts: bool) -> Iterator[Section]:
@@ -166,7 +166,7 @@ def _evidence(device: Device, diagnosis: Diagnosis) -> Iterator[Section]:
         slowest = diagnosis.with_culprits(device, slowest_steps(each, most=20))
         yield Section(
             title="Steps" + f" of model {each.model}" * (len(shown) > 1),
-            text=key_figures.slowest_sentence(each, slowest, long_gaps(each)),
+            text=sentences.slowest_sentence(each, slowest, long_gaps(each)),
             charts=[series.steps_chart(each, [f for f in own if f.model == each.model])],
             table=tables.slow_steps_table(device, each, slowest),
         )
@@ -174,19 +174,19 @@ def _evidence(device: Device, diagnosis: Diagnosis) -> Iterator[Section]:
     if fetches is not None and figures.get_next is not None:
         yield Section(
             title="Get-next",
-            text=key_figures.wait_sentence(figures),
+            text=sentences.wait_sentence(figures),
             charts=[series.wait_chart(fetches, figures.get_next, findings)],
         )
     if batches is not None and figures.device_queue is not None:
         yield Section(
             title="Device queue (host side)",
-            text=key_figures.queue_sentence(figures.device_queue, findings, fetches is not None),
+            text=sentences.queue_sentence(figures.device_queue, findings, fetches is not None),
             charts=[series.level_chart(batches, "level")],
         )
     if device.operators is not None and diagnosis.starves(device):
         bottleneck = bottleneck_operator(device.operators)
         yield Section(
             title="Operators",
-            text=key_figures.operators_sentence(device, True, bottleneck),
+            text=sentences.operators_sentence(device, True, bottleneck),
             charts=[pipeline_chart(device.operators, bottleneck)],
         )
