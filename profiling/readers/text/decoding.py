@@ -9,7 +9,7 @@ from ...errors import ProfileError
 from ...limits import MAX_JSON_DOCUMENT_BYTES, MAX_LINE_BYTES
 from ..tree import File
 
-_BLOCK_BYTES = 2**19
+_BLOCK_BYTES = 2**20
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
     (codecs.BOM_UTF32_LE, "utf-32-le"),

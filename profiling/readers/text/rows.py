@@ -99,7 +99,7 @@ def _parsed(blocks: Iterator[bytes], layout: RowLayout, *, starts_file: bool) ->
     with ThreadPoolExecutor(_THREADS) as pool:
         for block in blocks:
             pending.append(pool.submit(parse_block, block, layout))
-            if len(pending) > _THREADS:
+            if len(pending) > 2 * _THREADS:
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)
 
