@@ -18,6 +18,7 @@ from .measuring import (
     measure_peer,
     scratch_folder,
     typical,
+    uncached,
 )
 from .peers import HTA, MINDINSIGHT, PeerUnavailable
 from .places import ROOT, WORK
@@ -85,12 +86,13 @@ def large_trace() -> Iterator[Line]:
     path, smalls, larges, agains = data.trace(2000), [], [], []
     try:
         # In turns, since the target is close to the ratio of the sizes, and machines drift.
+        # Both come from disk, as the system may keep the small trace in memory and not the large.
         for _ in range(_TURNS):
             with scratch_folder() as cache:
-                smalls.append(measure_once("summary", small_path))
-                larges.append(measure_once("summary", path, cache))
+                smalls.append(measure_once("summary", uncached(small_path)))
+                larges.append(measure_once("summary", uncached(path), cache))
                 agains.append(measure_once("summary", path, cache))
-                smalls.append(measure_once("summary", small_path))
+                smalls.append(measure_once("summary", uncached(small_path)))
     finally:
         shutil.rmtree(path)
     small, large, again = (_checked_trace(typical(own)) for own in (smalls, larges, agains))

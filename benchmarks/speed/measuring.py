@@ -76,6 +76,14 @@ def typical(repeats: list[Measurement]) -> Measurement:
     )
 
 
+def uncached(folder: Path) -> Path:
+    """The folder, with its files dropped from the system's file cache."""
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return folder
+
+
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """On the data's disk: /tmp may be memory, where writing the cache would cost too little."""
