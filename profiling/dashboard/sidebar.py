@@ -124,6 +124,16 @@ def _pick_range(device: Device, steps: Steps | None) -> StepRange | None:
             *whole,
             key=key,
             help="Figures and charts follow this range. You can also drag across a chart.",
-            on_change=lambda: link.choose_range(*st.session_state[key]),
+            on_change=lambda: _take_range(st.session_state.get(key, chosen), chosen, whole),
         )
     return None if chosen == whole else chosen
+
+
+def _take_range(sent: StepRange, drawn: StepRange, whole: StepRange) -> None:
+    """While a run grows, the browser may send a slider that is out of date, touched or not."""
+    if sent == drawn:
+        return
+    if sent == whole:
+        link.choose("steps", None)
+    else:
+        link.choose_range(*sent)

@@ -269,3 +269,18 @@ def test_a_missing_wait_says_how_to_record_it(tmp_path):
 
     assert "Wait share: unknown" in shown(app)
     assert "stallscope record" in shown(app, "get_next")
+
+
+def test_an_outdated_slider_at_its_full_range_does_not_freeze_a_growing_run(tmp_path):
+    def write(steps):
+        (timeline,) = simulate(times(30, steps), times(20, steps), workers=1)
+        mindspore.write_iterator_mode(tmp_path, timeline)
+
+    write(40)
+    app = opened(tmp_path, follow="1", steps="5-20")
+    write(70)
+
+    app.sidebar.slider[0].set_value((1, 40)).run()
+
+    assert "steps" not in app.query_params
+    assert app.sidebar.slider[0].value == (1, 70)
