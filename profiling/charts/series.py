@@ -188,14 +188,15 @@ def _add_marks(
     for position, (finding, symbol) in enumerate(zip(findings, symbols, strict=False)):
         flags = np.isin(numbers, finding.steps)
         name = f"Finding: {(finding.pattern or finding.cause).replace('_', ' ')}"
-        lift = 0.04 * (position + 1) * float(np.nanmax(values))  # so that none hides another
         if not flags.any():
             continue
+        highest = float(np.nanmax(values))
+        lift = 0.04 * (position + 1) * highest  # so that none hides another
         first, last = numbers[flags][[0, -1]]
         if flags.sum() > 12 and flags.sum() > 0.9 * ((numbers >= first) & (numbers <= last)).sum():
             figure.add_scatter(
                 x=[first, last],
-                y=[float(np.nanmax(values)) + lift] * 2,
+                y=[highest + lift] * 2,
                 name=name,
                 mode="lines",
                 line={"color": COLORS["marked"], "width": 3},

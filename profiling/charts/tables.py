@@ -119,7 +119,7 @@ def devices_table(run: Run, diagnosis: Diagnosis, show_hosts: bool = True) -> pd
         for device in sorted(run.devices, key=lambda device: device.id not in at_fault)
     ]
     table = _without_unknown_columns(pd.DataFrame(rows))
-    if not any(timing.sees_accelerator for timing in timings.values()):
+    if not diagnosis.sees_accelerator:
         return table.rename(columns={"Compute (%)": "Outside input (%)"})
     return table
 

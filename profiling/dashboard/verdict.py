@@ -68,7 +68,7 @@ def flow(view: View) -> None:
 def finding_cards(view: View) -> None:
     # Warm-up goes last whatever it cost: it happens once.
     findings = sorted(view.diagnosis.findings, key=lambda finding: finding.pattern == "warm_up")
-    seen = any(timing.sees_accelerator for timing in view.diagnosis.timings.values())
+    seen = view.diagnosis.sees_accelerator
     for position, finding in enumerate(findings):
         with st.container(border=True, gap="xsmall"):
             tags = [cause_name(finding.cause, seen), (finding.pattern or "").replace("_", " ")]

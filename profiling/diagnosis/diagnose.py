@@ -42,6 +42,10 @@ class Diagnosis:
         return next(iter(self.losses), None)
 
     @property
+    def sees_accelerator(self) -> bool:
+        return any(timing.sees_accelerator for timing in self.timings.values())
+
+    @property
     def severe(self) -> bool:
         top = self.top
         return (
@@ -63,7 +67,7 @@ class Diagnosis:
             "idle": "Idle accelerator",
             "compute": "Lost outside the input pipeline",
         }.get(self.verdict, f"{self.verdict.capitalize()}-bound")
-        if self.verdict == "compute" and any(t.sees_accelerator for t in self.timings.values()):
+        if self.verdict == "compute" and self.sees_accelerator:
             text = "Compute-bound"
         return text + (", tentative" if self.tentative else ", severe" if self.severe else "")
 

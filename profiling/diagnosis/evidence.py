@@ -101,8 +101,8 @@ def _support(context: Context) -> list[str]:
         clauses.append("recorded garbage collections cover most of it")
     if context.pattern in ("warm_up", "rotating"):
         return clauses
-    exposed_ms, wait_ms = context.mean_of("exposed_wait_ms"), context.mean_of("wait_ms")
-    if loss.cause == "input" and exposed_ms is not None and wait_ms:
+    exposed_ms = context.mean_of("exposed_wait_ms") if loss.cause == "input" else None
+    if exposed_ms is not None and (wait_ms := context.mean_of("wait_ms")):
         clauses.append(
             f"that counts only time with the {accelerator_name(device)} idle, which is "
             f"{whole_percent(min(exposed_ms / wait_ms, 1))} of the host's wait"
