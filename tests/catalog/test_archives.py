@@ -41,7 +41,7 @@ def pack(path, members):
 
 
 def files_in(folder):
-    files = (path for path in folder.rglob("*") if path.is_file())
+    files = (path for path in folder.rglob("*") if path.exists() and not path.is_dir())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 

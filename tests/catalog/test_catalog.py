@@ -15,6 +15,7 @@ from profiling.catalog import Catalog, loading, memory, parts, processes, runs
 from profiling.demo.recording import write_recording
 from profiling.readers import mindspore
 from profiling.readers.contract import ReadOptions
+from profiling.readers.discovery import LOOKED_FOR
 from tests.catalog.profiles import assert_same_devices, timelines, write_run
 
 
@@ -105,8 +106,9 @@ def test_a_root_that_vanishes_hides_no_other(tmp_path):
     catalog = Catalog([write_run(tmp_path / "a"), write_run(tmp_path / "b")])
     shutil.rmtree(tmp_path / "a")
     assert names(catalog.sources()) == ["b"]
-    (notice,) = catalog.notices
-    assert notice.startswith("a: cannot be opened (No such file or directory).")
+    assert catalog.notices == [
+        f"a: cannot be opened (No such file or directory). Looked for {LOOKED_FOR}."
+    ]
 
 
 def test_viewers_share_one_load_and_one_result(tmp_path, reads):

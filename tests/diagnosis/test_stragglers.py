@@ -106,10 +106,8 @@ def test_a_heavier_stage_is_uneven_stages_and_no_straggler():
     assert finding.cost_share == pytest.approx(30 / 110)
 
 
-def test_ranks_that_wait_beside_the_latest_are_short_of_data_too():
-    wait_ms = np.zeros((8, 80))
-    wait_ms[0, 4::4] = 200
-    wait_ms[1:7, 4:20:4] = 150  # until their lead over rank 0 has grown
+def waiting_in_step(wait_ms):
+    """From ranks × steps of waits. Each rank then waits for the latest."""
     late_ms = wait_ms.max(axis=0) - wait_ms
     devices = [
         device_of(
@@ -117,27 +115,25 @@ def test_ranks_that_wait_beside_the_latest_are_short_of_data_too():
             rank,
             uses_worker_processes=True,
         )
-        for rank in range(8)
+        for rank in range(len(wait_ms))
     ]
+    return run_of(*devices)
 
-    assert blamed(run_of(*devices)) == [("input", "periodic", tuple(range(8)))]
+
+def test_ranks_that_wait_beside_the_latest_are_short_of_data_too():
+    wait_ms = np.zeros((8, 80))
+    wait_ms[0, 4::4] = 200
+    wait_ms[1:7, 4:20:4] = 150  # until their lead over rank 0 has grown
+
+    assert blamed(waiting_in_step(wait_ms)) == [("input", "periodic", tuple(range(8)))]
 
 
 def test_a_wait_that_all_ranks_share_does_not_clear_a_straggler():
     wait_ms = np.zeros((4, 90))
     wait_ms[2] = 40
     wait_ms[:, 30::30] = 600
-    late_ms = wait_ms.max(axis=0) - wait_ms
-    devices = [
-        device_of(
-            {"wait_ms": wait_ms[rank], "rest_ms": 60.0, "communication_ms": late_ms[rank]},
-            rank,
-            uses_worker_processes=True,
-        )
-        for rank in range(4)
-    ]
 
-    assert blamed(run_of(*devices))[0] == ("input", "steady", (2,))
+    assert blamed(waiting_in_step(wait_ms))[0] == ("input", "steady", (2,))
 
 
 @pytest.mark.parametrize(("peer_ms", "at_fault"), [(119, (0, 1, 2, 3)), (40, (0,))])

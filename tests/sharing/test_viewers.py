@@ -10,7 +10,7 @@ WAIT_MS = 120_000
 
 
 def expect_view(page, run, device):
-    caption = re.compile(f"{run} · MindSpore · (device|rank) {device}")
+    caption = f"{run} · MindSpore · rank {device}"
     expect(page.get_by_test_id("stMain")).to_contain_text(caption, timeout=WAIT_MS)
 
 

@@ -33,7 +33,8 @@ def test_the_wait_is_found_under_every_host_category(tmp_path, cat):
 def test_without_fetches_the_wait_is_unknown_and_says_how_to_record_it(tmp_path):
     device, _ = read_events(tmp_path, loop(fetch=None))
     assert device.fetches is None and "wait_ms" not in device.iterations
-    assert "--fetch-label" in summarize(run_of(device))["next_action"]
+    next_action = summarize(run_of(device))["next_action"]
+    assert "stallscope record" in next_action and "--fetch-label" in next_action
     assert "no DataLoader events" in device.facts.wait_unknown_because
 
 
