@@ -1,34 +1,48 @@
 """What every reader produces and everything else consumes.
 
-A table that a format does not record is None, and a column that it does not record is absent.
-A single unknown value is NaN. Nothing unknown is ever 0. Times are milliseconds, and `start_ms`
-counts from the device's first record. Rows are in time order.
+A run holds each table once, with a `device` column, and a `Device` is a slice of it. A table that
+a format does not record is None, and a column that it does not record is absent. A single unknown
+value is null. Nothing unknown is ever 0. Times are milliseconds, and `start_ms` counts from the
+device's first record. A device's rows are in time order.
 
-`fetches`, one row per get-next:
-    model, iteration      the step it belongs to (`model` only where the format has models)
-    start_ms, wait_ms
-    queue_level           batches in the get-next queue, on the accelerator
-
-`batches`, one row per batch through the device queue, on the host:
-    batch, get_ms, push_ms, total_ms, level, capacity
-
-`iterations`, one row per step of one model:
+`iterations`, one row per training step of one model. Its span is gap + duration + tail:
     model, iteration, start_ms, duration_ms
     gap_ms                since the previous step; 0 where a model or a profiler cycle begins
-    wait_ms               the step's fetches together; they lie in the step or in its gap
+    tail_ms               what follows the last step, such as a final evaluation
+    samples               trained on, by this device
+    wait_ms               the fetches in the step's span together, evaluation's included
     exposed_wait_ms       the part of the wait in which the accelerator was idle
     transfer_wait_ms      the part of the wait in which the batch was ready on the host
+    loader_start_ms       time in `iter(loader)` and in shutting it down; no part of the wait
+    evaluation_ms         the part of the span spent evaluating, with its waits and loader starts
+    evaluation_wait_ms    the part of the wait spent on evaluation batches
+    evaluation_start_ms   the part of the loader start that is the evaluation's
+    checkpoint_ms         the part of the span spent saving
+    resume_ms             the part of the span spent on batches that were read and thrown away
+    host_ms               the loop's own work in training: not model, optimizer, loader or peers
+    collective_ms         host time in which a rank may be waiting for another; see `attribute`
     compute_ms            accelerator work
     communication_ms      collectives that compute does not hide, waiting for peers included
     receive_ms            the part of communication spent receiving from another stage
     transfer_ms           copies to the accelerator that nothing else hides
     idle_ms               accelerator idle inside the step, the exposed wait included
-    loader_start_ms       time in `iter(loader)`, which is no part of the wait
-    evaluation_wait_ms    the part of the wait spent on evaluation batches
+    launched_idle_ms      the part of the idle time in which the next work was already launched
     gc_ms                 garbage-collection pauses
-    fetch_count           fetches in the step
+    fetch_count           fetches in the step's span
     epoch_start           True where an epoch is known to begin
     overlay               True for steps marked over other models' steps; they add no wall time
+
+`fetches`, one row per get-next:
+    model, iteration      the step in whose span it lies (`model` only where the format has models)
+    start_ms, wait_ms
+    queue_level           batches in the get-next queue, on the accelerator
+    loader                its id in `loaders`
+    evaluation            True for an evaluation batch
+    ready                 finished batches in the loader's queue, just before the fetch
+
+`batches`, one row per batch through the training loader's device queue, on the host:
+    batch, get_ms, push_ms, total_ms, level, capacity
+    iteration             the step that took it, where the format tells
 
 `operators`, one row per pipeline operator:
     id, name, workers
@@ -37,26 +51,77 @@ counts from the device's first record. Rows are in time order.
     queue_levels          list of that queue's sampled levels; empty without a queue
     queue_use             mean level ÷ capacity
     cpu_cores             mean CPU use of all its workers, in cores
+    own_ms                time spent in the operator itself while the loop waited
+
+`loaders`, one row per loader:
+    id, name              the same on all ranks
+    activity              "training" or "evaluation"
+    kind                  "DataLoader", "nodes", "Grain", "tf.data", "MindSpore" or "function"
+    file, line            where the user's code made it
+    workers, prefetch_factor, persistent_workers, pinned_memory, batch_size
+    uses_threads          True if its workers are threads of the training process
+    iterable              True for a dataset that is iterated, not indexed
+    shards                True if an iterable is known to split its data among workers
+
+`workers`, one row per worker of a loader. Without workers, the loop's time in fetches is worker -1:
+    loader, worker
+    running_ms, queued_ms, blocked_ms, idle_ms    on a core; waiting for one; blocked inside the
+                          dataset; without work. They sum to the worker's life
+    hand_over_ms          time spent sending batches, beside the above
+    batches, threads, memory_bytes, read_bytes
+
+`stacks`, the time that each stack was seen in each step:
+    iteration, activity, time_ms
+    worker                -1 for the loop's thread
+    loader                whose fetch or worker it is; null elsewhere
+    place                 "loader", "model", "optimizer", "collective" or "host"
+    frame                 the innermost one's id in `frames`
+
+`frames`, the tree of all stacks:
+    id, parent            -1 for an outermost frame; a parent's id is lower than its children's
+    file, line, function
+    module                its dotted name, where known
+    own                   True in the user's own files
+
+`sources`, lines of the user's code around sampled ones: file, line, text
+
+`stops`, one row per fetch that has not returned and per worker that was killed:
+    kind                  "hang" or "killed"
+    loader, worker, since_s, file, line, function, memory_bytes
+
+`idle_calls`, what the host was doing while the accelerator idled outside the wait: name, idle_ms
 """
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .notices import Notice
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
-TABLES = ("fetches", "batches", "iterations", "operators")
+TABLES = (
+    *("fetches", "batches", "iterations", "operators"),
+    *("loaders", "workers", "stacks", "frames", "sources", "stops", "idle_calls"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Facts:
     """What a profile says about one device's job. None means that it does not say."""
 
-    framework: str | None = None  # "MindSpore" or "PyTorch": whose parameters the advice names
+    framework: str | None = None  # "MindSpore", "PyTorch", "JAX" or "TensorFlow"
+    trainer: str | None = None  # "Trainer", "Accelerate", "Lightning" or "Keras"
+    loader_kind: str | None = None  # the training loader's, as in the `loaders` table
+    parallel_library: str | None = None  # "DDP", "FSDP" or "FSDP2"
+    script: str | None = None  # what was run: with the command's folder, it names the job
     rank: int | None = None
     device_number: int | None = None
     world_size: int | None = None
@@ -66,6 +131,7 @@ class Facts:
     job_info: str | None = None
     collected_at: str | None = None  # ISO 8601, with a zone where one is known
     accelerator: str | None = None  # "GPU", "NPU" or "device"; None if the profile cannot see one
+    runs_ahead: bool | None = None  # of an accelerator, or XLA's threads; False if there is none
     steps_inferred: bool | None = None
     sink_mode: bool | None = None
     dropped_models: tuple[int, ...] = ()  # in the tables, but not in the vendor's own listing
@@ -77,6 +143,11 @@ class Facts:
     persistent_workers: bool | None = None
     pinned_memory: bool | None = None
     cores: int | None = None  # usable by this rank
+    host_cores: int | None = None  # the machine's
+    affinity_cores: int | None = None  # those that the process is bound to
+    quota_cores: float | None = None  # the container's
+    throttled_share: float | None = None  # of the time, by that quota
+    memory_limit_bytes: int | None = None
     host_cpu_share: float | None = None  # mean use of the whole host, 0 to 1
 
 
@@ -90,6 +161,13 @@ class Device:
     batches: pd.DataFrame | None = field(default=None, repr=False)
     iterations: pd.DataFrame | None = field(default=None, repr=False)
     operators: pd.DataFrame | None = field(default=None, repr=False)
+    loaders: pd.DataFrame | None = field(default=None, repr=False)
+    workers: pd.DataFrame | None = field(default=None, repr=False)
+    stacks: pd.DataFrame | None = field(default=None, repr=False)
+    frames: pd.DataFrame | None = field(default=None, repr=False)
+    sources: pd.DataFrame | None = field(default=None, repr=False)
+    stops: pd.DataFrame | None = field(default=None, repr=False)
+    idle_calls: pd.DataFrame | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,19 +182,43 @@ class Notes:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Run:
-    """One profiled job. Devices are sorted by id."""
+    """One start of one job. Devices are sorted by id."""
 
     name: str
     devices: tuple[Device, ...]
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
     notes: Notes = Notes()
+
+    @classmethod
+    def from_tables(
+        cls, facts: Mapping[int, Facts], tables: Mapping[str, pd.DataFrame], **fields: Any
+    ) -> Self:
+        """From long tables, sorted by device. Devices cut their slices on first use."""
+        devices = tuple(_Slice.of(id_, facts[id_], tables) for id_ in sorted(facts))
+        return cls(devices=devices, **fields)
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Each recorded table for all devices, as it was when first asked for."""
+        return long_tables(self.devices)
+
+    def as_it_is_now(self) -> "Run":
+        """A copy that holds any edits to the devices' tables, and no result from before them."""
+        facts = {device.id: device.facts for device in self.devices}
+        tables = long_tables(self.devices, with_edits=True)
+        return Run.from_tables(
+            facts, tables, name=self.name, notices=self.notices, notes=self.notes
+        )
 
     def device(self, device_id: int) -> Device:
         """The device with this id. Raises KeyError if there is none."""
-        for device in self.devices:
-            if device.id == device_id:
-                return device
-        raise KeyError(f"{self.name} has no device {device_id}")
+        if device_id not in self._by_id:
+            raise KeyError(f"{self.name} has no device {device_id}")
+        return self._by_id[device_id]
+
+    @cached_property
+    def _by_id(self) -> dict[int, Device]:
+        return {device.id: device for device in self.devices}
 
 
 def column(table: pd.DataFrame | None, name: str) -> Floats | None:
@@ -127,3 +229,88 @@ def column(table: pd.DataFrame | None, name: str) -> Floats | None:
     if len(values) == 0 or (np.isnan(values[0]) and np.isnan(values).all()):
         return None
     return values
+
+
+def long_tables(devices: Iterable[Device], with_edits: bool = False) -> dict[str, pd.DataFrame]:
+    """The devices' tables one below the other. Slices of one run give its tables, uncopied."""
+    devices = sorted(devices, key=lambda device: device.id)
+    whole = _tables_behind(devices)
+    tables = {}
+    for name in TABLES:
+        if whole is not None and not (with_edits and any(name in vars(d) for d in devices)):
+            table = whole.get(name)
+        else:
+            own = {d.id: part for d in devices if (part := getattr(d, name)) is not None}
+            table = _stacked(own) if own else None
+        if table is not None:
+            tables[name] = table
+    return tables
+
+
+def _tables_behind(devices: list[Device]) -> Mapping[str, pd.DataFrame] | None:
+    whole: Mapping[str, pd.DataFrame] | None = vars(devices[0]).get("_tables") if devices else None
+    if whole is None or any(vars(device).get("_tables") is not whole for device in devices):
+        return None
+    ids = [device.id for device in devices]
+    for table in whole.values():
+        owners = table["device"].to_numpy()
+        rows = np.searchsorted(owners, ids, "right") - np.searchsorted(owners, ids)
+        if rows.sum() < len(owners):
+            return None
+    return whole
+
+
+def _stacked(parts: dict[int, pd.DataFrame]) -> pd.DataFrame:
+    frames = list(parts.values())
+    table = pd.concat(frames, ignore_index=True)
+    # Where some devices lack a column, its whole numbers and flags must stay what they are.
+    layouts = {tuple(frame.columns): frame for frame in frames}
+    for frame in layouts.values() if len(layouts) > 1 else ():
+        for name, dtype in frame.dtypes.items():
+            if dtype.kind in "ib" and any(name not in layout for layout in layouts):
+                with_nulls = table[name].convert_dtypes()
+                table[name] = with_nulls if with_nulls.dtype.kind in "ib" else table[name]
+    lengths = [len(frame) for frame in frames]
+    table.insert(0, "device", np.repeat(np.array(list(parts), dtype=np.int64), lengths))
+    return table
+
+
+class _Slice(Device):
+    """A device of a run's long tables."""
+
+    _tables: Mapping[str, pd.DataFrame]
+
+    @classmethod
+    def of(cls, id_: int, facts: Facts, tables: Mapping[str, pd.DataFrame]) -> "_Slice":
+        device = object.__new__(cls)
+        vars(device).update(id=id_, facts=facts, _tables=tables)
+        return device
+
+    def __repr__(self) -> str:
+        return f"Device(id={self.id}, facts={self.facts})"
+
+
+def _cut(device: _Slice, name: str) -> pd.DataFrame | None:
+    whole = device._tables.get(name)
+    if whole is None:
+        return None
+    owners = whole["device"].to_numpy()
+    first, end = np.searchsorted(owners, device.id), np.searchsorted(owners, device.id, "right")
+    if first == end:
+        return None
+    table = whole.iloc[first:end, 1:].reset_index(drop=True)
+    if end - first == len(whole):
+        return table
+    for label in table.columns[table.iloc[0].isna().to_numpy()]:
+        if table[label].isna().all():  # another device's column
+            del table[label]
+    for label, dtype in table.dtypes.items():
+        if isinstance(dtype, pd.Int64Dtype | pd.BooleanDtype) and not table[label].hasnans:
+            table[label] = table[label].to_numpy(dtype.numpy_dtype)
+    return table
+
+
+for _name in TABLES:
+    _table = cached_property(lambda device, name=_name: _cut(device, name))  # type: ignore[misc]
+    _table.__set_name__(_Slice, _name)
+    setattr(_Slice, _name, _table)

@@ -1,0 +1,32 @@
+"""Something to know about the input: a sentence for people, and a code for programs."""
+
+from typing import Literal, Self
+
+Code = Literal[
+    "unreadable",  # a file or part could not be used at all
+    "damaged",  # rows or events were skipped
+    "cut_off",  # a file ends early, or a recording has no end
+    "ignored",  # a file or value was understood and left out
+    "bad_notes",  # run.json is broken
+    "duplicate",  # the same data twice
+    "mismatch",  # files that should agree do not
+    "ranks_absent",
+    "lost_events",  # the profiler or the recorder dropped some
+    "inferred",  # read from the data's shape, since the profile does not say
+    "not_recorded",  # the capture lacks something, which another setting would give
+    "search",  # about the search for runs, not about one of them
+]
+
+
+class Notice(str):
+    """It is its sentence. Programs look at `code`, never at the English."""
+
+    code: Code
+
+    def __new__(cls, code: Code, text: str) -> Self:
+        notice = super().__new__(cls, text)
+        notice.code = code
+        return notice
+
+    def __getnewargs__(self) -> tuple[str, str]:  # type: ignore[override]
+        return self.code, str(self)
