@@ -14,12 +14,11 @@ from profiling.charts.cluster import (
     rank_groups,
     telling_step,
 )
-from profiling.charts.cluster_sentence import cluster_sentence
 from profiling.charts.series import steps_chart
 from profiling.charts.tables import devices_table
 from profiling.dashboard import link, widgets
 from profiling.dashboard.view import current_view
-from profiling.diagnosis.names import capitalized, cause_name, device_names, device_noun
+from profiling.wording import capitalized, cause_name, cluster_sentence, device_names, device_noun
 
 view = current_view()
 run, diagnosis = view.run, view.diagnosis

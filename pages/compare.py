@@ -2,18 +2,18 @@
 
 import streamlit as st
 
+from profiling import wording
 from profiling.charts.comparison import overlaid_distributions, sources_chart, sources_sentence
 from profiling.charts.markdown import plain
-from profiling.charts.sentences import finding_title
 from profiling.charts.tables import comparison_table, comparison_values
 from profiling.dashboard import widgets
 from profiling.dashboard.pair import pick_pair
 from profiling.dashboard.reports import report_buttons
 from profiling.dashboard.view import current_catalog
-from profiling.diagnosis.comparison import CAVEAT, Comparison, compare
-from profiling.diagnosis.sides import side_of
+from profiling.diagnosis import Comparison, compare, side_of
 from profiling.errors import ProfileError
 from profiling.report import comparison_document
+from profiling.wording import CAVEAT, finding_title
 
 
 def draw(comparison: Comparison) -> None:
@@ -22,7 +22,7 @@ def draw(comparison: Comparison) -> None:
         "slower": (st.error, "trending_down"),
         "no_clear_change": (st.info, "trending_flat"),
     }[comparison.verdict]
-    alert(CAVEAT, title=plain(comparison.sentence), icon=f":material/{icon}:")
+    alert(CAVEAT, title=plain(wording.comparison_sentence(comparison)), icon=f":material/{icon}:")
 
     widgets.section("Side by side", "Warm-up is left out. Waits and queues are the worst device's.")
     widgets.table(comparison_table(comparison), "Comparison", comparison_values(comparison))

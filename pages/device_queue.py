@@ -9,7 +9,7 @@ from profiling.charts.series import batch_times_chart, counts_chart, level_chart
 from profiling.dashboard import widgets
 from profiling.dashboard.view import current_view
 from profiling.model import column
-from profiling.wording import duration
+from profiling.quantities import duration
 
 view = current_view()
 facts = view.device.facts

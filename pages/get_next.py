@@ -10,8 +10,7 @@ from profiling.charts.series import level_chart, wait_chart
 from profiling.charts.tables import longest_waits_table
 from profiling.dashboard import widgets
 from profiling.dashboard.view import current_view
-from profiling.diagnosis.diagnose import how_to_record_waits
-from profiling.diagnosis.names import capitalized
+from profiling.wording import capitalized, how_to_record_waits
 
 view = current_view()
 fetches = fetches_of(view.device, view.model, view.step_range)

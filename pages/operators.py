@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from profiling import wording
 from profiling.analysis.operators import bottleneck_operator
 from profiling.charts.markdown import with_code
 from profiling.charts.operators import pipeline_chart, queue_history_chart
@@ -27,7 +28,7 @@ else:
     widgets.answer(operators_sentence(device, starved, bottleneck))
     named = [f for f in view.diagnosis.losses if f.concerns(device.id) and f.operator is not None]
     if named:
-        st.markdown(f"**Cure:** {with_code(named[0].cure)}")
+        st.markdown(f"**Cure:** {with_code(wording.cure(named[0]))}")
     if view.step_range is not None:
         st.caption("Operators are sampled over time, not by step: this page is the whole run's.")
     widgets.section("Pipeline", "Data flows along the arrows. Each queue is an operator's output.")

@@ -11,8 +11,8 @@ from profiling.dashboard.reports import report_buttons
 from profiling.dashboard.verdict import finding_cards, flow, verdict_banner
 from profiling.dashboard.view import current_view
 from profiling.dashboard.what_if import what_if
-from profiling.diagnosis.names import device_names, device_noun
 from profiling.report import run_document
+from profiling.wording import device_names, device_noun
 
 view = current_view()
 run, device, diagnosis = view.run, view.device, view.diagnosis

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .catalog import find_runs, open_run
-    from .diagnosis.summary import summarize
     from .errors import ProfileError
     from .model import Device, Run
     from .recorder import record
+    from .summary import summarize
 
 __all__ = ["Device", "ProfileError", "Run", "find_runs", "open_run", "record", "summarize"]
 
@@ -22,7 +22,7 @@ _MODULES = {
     "find_runs": "catalog",
     "open_run": "catalog",
     "record": "recorder",
-    "summarize": "diagnosis.summary",
+    "summarize": "summary",
 }
 
 

@@ -12,7 +12,7 @@ from profiling.catalog import Catalog
 from profiling.catalog.review import ranked, review_row
 from profiling.charts.review import review_table
 from profiling.compat.msprof import HEADERS, job_table, open_collection
-from profiling.diagnosis.diagnose import diagnose
+from profiling.diagnosis import diagnose
 
 from .stopwatch import run_probe, timed
 

@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
-from ..diagnosis.diagnose import Diagnosis, diagnose
-from ..diagnosis.findings import job_size
-from ..diagnosis.names import capitalized, device_noun
+from .. import wording
+from ..diagnosis import Diagnosis, diagnose, job_size
 from ..errors import ProfileError
 from ..model import Run
+from ..quantities import counted, duration
 from ..readers.discovery import RunSource
 from ..readers.notes import read_notes
-from ..wording import counted, duration
+from ..wording import capitalized, device_noun
 from .runs import Catalog
 
 
@@ -103,7 +103,7 @@ def _row(catalog: Catalog, source: RunSource) -> ReviewRow:
         date=_date(source, [own.collected_at for own in facts if own.collected_at]),
         framework=next((own.framework for own in facts if own.framework), source.formats[0]),
         verdict=diagnosis.verdict,
-        finding=capitalized(diagnosis.sentence),
+        finding=capitalized(wording.sentence(diagnosis)),
         tentative=diagnosis.tentative,
         devices=job_size(run),
         captured=_captured(run, diagnosis.timings[diagnosis.worst_device].wall_ms),
@@ -114,7 +114,7 @@ def _row(catalog: Catalog, source: RunSource) -> ReviewRow:
             sum(hours_by_cause.values()) if judged and not diagnosis.tentative else None
         ),
         hours_by_cause=hours_by_cause,
-        next_action=diagnosis.next_action,
+        next_action=wording.next_action(diagnosis),
         hosts=sorted({own.host for own in facts if own.host}),
     )
 

@@ -6,8 +6,8 @@ import plotly.graph_objects as go
 
 from ..analysis.figures import BudgetPart, Timing
 from ..analysis.steps import CAUSES
-from ..diagnosis.names import capitalized, cause_name
-from ..wording import whole_percent
+from ..quantities import whole_percent
+from ..wording import capitalized, cause_name
 from .style import COLORS, new_figure
 
 _PARTS: tuple[BudgetPart, ...] = (*CAUSES, "unmeasured")

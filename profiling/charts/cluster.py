@@ -6,9 +6,9 @@ from plotly.colors import hex_to_rgb
 
 from ..analysis.cluster import Cluster, Grid
 from ..analysis.steps import CAUSES, Cause
-from ..diagnosis.diagnose import Diagnosis
-from ..diagnosis.names import capitalized, cause_name, device_noun
+from ..diagnosis import Diagnosis
 from ..model import Ints
+from ..wording import capitalized, cause_name, device_noun
 from .budget import with_device_axis
 from .style import COLORS, as_text, new_figure
 

@@ -2,10 +2,10 @@
 
 import plotly.graph_objects as go
 
-from ..diagnosis.comparison import Comparison
-from ..diagnosis.names import capitalized
+from ..diagnosis import Comparison
 from ..model import Floats
-from ..wording import duration
+from ..quantities import duration
+from ..wording import capitalized
 from .histograms import add_histograms
 from .style import COLORS, new_figure
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ..wording import UNKNOWN, number
+from ..quantities import UNKNOWN, number
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..analysis.figures import DeviceFigures, Latency, QueueCounts
 from ..model import Device
-from ..wording import UNKNOWN, duration, number, percent
+from ..quantities import UNKNOWN, duration, number, percent
 
 TERMS = {
     "wait share": "The sum of all get-next waits ÷ wall time.",

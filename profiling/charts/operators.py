@@ -9,7 +9,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ..analysis.operators import depths, inputs_by_id
-from ..wording import UNKNOWN, counted
+from ..quantities import UNKNOWN, counted
 from .reduction import extreme_rows
 from .style import COLORS, as_text, new_figure
 

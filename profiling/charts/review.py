@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ..catalog.review import ReviewRow
-from ..wording import counted, number
+from ..quantities import counted, number
 from .style import COLORS, as_text, new_figure
 from .tables import percent_of
 

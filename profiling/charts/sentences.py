@@ -6,10 +6,10 @@ from ..analysis.figures import DeviceFigures, QueueCounts
 from ..analysis.operators import inputs_by_id
 from ..analysis.slowest import SlowStep
 from ..analysis.steps import Steps
-from ..diagnosis.findings import Finding
-from ..diagnosis.names import capitalized, cause_name, operator_name
+from ..diagnosis import Finding
 from ..model import Device
-from ..wording import counted, duration, number, percent, whole_percent
+from ..quantities import counted, duration, whole_percent
+from ..wording import cause_name, operator_name
 
 
 def wait_sentence(figures: DeviceFigures) -> str:
@@ -100,25 +100,3 @@ def step_cause(step: SlowStep, sees_accelerator: bool) -> str:
         return "not recorded"
     cause = cause_name(step.cause, sees_accelerator)
     return cause if step.held_up_by is None else f"{cause}, on device {step.held_up_by}"
-
-
-def finding_title(finding: Finding) -> str:
-    return f"{capitalized(finding.headline)}."
-
-
-def finding_cost(finding: Finding) -> str:
-    text = f"{percent(finding.cost_share)} of wall time"
-    if finding.running_share - finding.cost_share > 0.005:
-        text += f" ({percent(finding.running_share)} after warm-up)"
-    if finding.device_hours_per_day is not None:
-        text += f", or a projected {number(finding.device_hours_per_day)} device-hours a day"
-    return text
-
-
-def finding_lines(finding: Finding) -> list[tuple[str, str]]:
-    return [
-        ("Cost", f"{finding_cost(finding)}."),
-        ("Evidence", finding.evidence),
-        ("Cure", finding.cure),
-        ("Will not help", finding.will_not_help),
-    ]

@@ -8,10 +8,10 @@ import plotly.graph_objects as go
 
 from ..analysis.figures import Latency, QueueCounts
 from ..analysis.steps import CAUSES, Steps
-from ..diagnosis.findings import Finding
-from ..diagnosis.names import capitalized, cause_name
+from ..diagnosis import Finding
 from ..model import Flags, Floats, column
-from ..wording import duration
+from ..quantities import duration
+from ..wording import capitalized, cause_name
 from .reduction import MOST_POINTS, extreme_rows, peak_rows
 from .style import COLORS, new_figure, step_figure
 

@@ -8,11 +8,10 @@ from ..analysis.figures import device_figures
 from ..analysis.ranking import top_rows
 from ..analysis.slowest import SlowStep
 from ..analysis.steps import CAUSES, Steps, main_steps, steps_by_model
-from ..diagnosis.comparison import Comparison, Measure
-from ..diagnosis.diagnose import Diagnosis
-from ..diagnosis.names import device_noun
+from ..diagnosis import Comparison, Diagnosis, Measure
 from ..model import Device, Run, column
-from ..wording import UNKNOWN, duration, percent
+from ..quantities import UNKNOWN, duration, percent
+from ..wording import device_noun
 from .key_figures import overview_figures
 from .sentences import step_cause
 

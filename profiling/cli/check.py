@@ -5,15 +5,13 @@ from typing import Annotated
 
 import typer
 
+from .. import wording
 from ..catalog import open_run
-from ..diagnosis.comparison import Comparison, compare
-from ..diagnosis.diagnose import Diagnosis, diagnose
-from ..diagnosis.names import device_names
-from ..diagnosis.sides import side_of
-from ..diagnosis.verdict import why_no_wait
+from ..diagnosis import Comparison, Diagnosis, compare, diagnose, side_of
 from ..errors import ProfileError
 from ..model import Run
-from ..wording import percent
+from ..quantities import percent
+from ..wording import device_names, why_no_wait
 from .common import FetchLabel, RunPath, new_command, print_notices
 from .compare import whole_or_device
 from .output import print_text
@@ -58,10 +56,10 @@ def check(
     if not all(passed for passed, _ in results):
         if diagnosis.verdict == "healthy" and not diagnosis.tentative:
             # Its advice, to leave things as they are, would contradict the failure.
-            print_text(f"No finding explains it. {diagnosis.detail}")
+            print_text(f"No finding explains it. {wording.detail(diagnosis)}")
         else:
-            print_text(diagnosis.sentence)
-            print_text(f"Next: {diagnosis.next_action}")
+            print_text(wording.sentence(diagnosis))
+            print_text(f"Next: {wording.next_action(diagnosis)}")
         raise typer.Exit(1)
 
 
@@ -87,7 +85,7 @@ def _wait(run: Run, diagnosis: Diagnosis, limit_percent: float) -> tuple[bool, s
 
 
 def _slowdown(comparison: Comparison, limit_percent: float) -> tuple[bool, str]:
-    against = f"With the baseline as A and this run as B: {comparison.sentence}"
+    against = f"With the baseline as A and this run as B: {wording.comparison_sentence(comparison)}"
     if comparison.abstains:
         return False, f"a slowdown cannot be ruled out. {against}"
     failed = (

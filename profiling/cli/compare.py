@@ -4,14 +4,13 @@ from typing import Annotated
 
 import typer
 
+from .. import wording
 from ..catalog import open_run
 from ..charts.comparison import sources_sentence
-from ..charts.sentences import finding_title
 from ..charts.tables import comparison_table
-from ..diagnosis import comparison
-from ..diagnosis.diagnose import diagnose
-from ..diagnosis.sides import Side, side_of
+from ..diagnosis import Side, comparison, diagnose, side_of
 from ..model import Run
+from ..wording import finding_title
 from .common import AsJson, FetchLabel, new_command, print_json, print_notices
 from .output import chosen_device, print_table, print_text
 
@@ -35,7 +34,7 @@ def compare(
     if as_json:
         print_json(result.as_json())
         return
-    print_text(result.sentence, bold=True)
+    print_text(wording.comparison_sentence(result), bold=True)
     print()
     print_table(comparison_table(result))
     print()

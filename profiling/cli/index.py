@@ -11,7 +11,7 @@ from ..catalog.opening import no_profile_error
 from ..catalog.parquet import is_cached
 from ..catalog.review import review_row
 from ..errors import ProfileError
-from ..wording import counted
+from ..quantities import counted
 from .common import FetchLabel, new_command, print_notices
 from .output import progress_bar
 

@@ -13,7 +13,7 @@ from rich.text import Text
 from ..charts.export import as_cells
 from ..errors import ProfileError
 from ..model import Device, Run
-from ..wording import id_ranges
+from ..quantities import id_ranges
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _UNWRAPPED_COLUMNS = 200

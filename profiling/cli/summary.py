@@ -4,16 +4,16 @@ from typing import Annotated
 
 import typer
 
+from .. import wording
 from ..analysis.slowest import long_gaps, slowest_steps
 from ..analysis.steps import timed_steps
 from ..catalog import open_run
-from ..charts.cluster_sentence import cluster_sentence
-from ..charts.sentences import finding_lines, finding_title, slowest_sentence
+from ..charts.sentences import slowest_sentence
 from ..charts.tables import summary_table
-from ..diagnosis.diagnose import Diagnosis, diagnose
-from ..diagnosis.names import capitalized, device_names
-from ..diagnosis.summary import summary_of
+from ..diagnosis import Diagnosis, diagnose
 from ..model import Device, Run
+from ..summary import summary_of
+from ..wording import capitalized, cluster_sentence, device_names, finding_lines, finding_title
 from .common import AsJson, FetchLabel, RunPath, new_command, print_json, print_notices
 from .output import chosen_device, print_table, print_text
 
@@ -38,12 +38,14 @@ def summary(
         print_json(summary_of(run, diagnosis, devices))
         return
 
-    print_text(diagnosis.sentence, bold=True)
-    print_text(f"Verdict: {diagnosis.label}.")
-    if diagnosis.top is None and diagnosis.detail:
-        print_text(diagnosis.detail)
+    print_text(wording.sentence(diagnosis), bold=True)
+    print_text(f"Verdict: {wording.label(diagnosis)}.")
+    if diagnosis.top is None and wording.detail(diagnosis):
+        print_text(wording.detail(diagnosis))
     if len(run.devices) > 1:
-        print_text(cluster_sentence(run, diagnosis).removeprefix(diagnosis.sentence).strip())
+        print_text(
+            cluster_sentence(run, diagnosis).removeprefix(wording.sentence(diagnosis)).strip()
+        )
     _print_figures(run, diagnosis, devices)
     for position, finding in enumerate(diagnosis.findings, start=1):
         print()
@@ -51,7 +53,7 @@ def summary(
         for label, text in finding_lines(finding):
             print_text(f"   {label}: {text}")
     print()
-    print_text(f"Next: {diagnosis.next_action}", bold=True)
+    print_text(f"Next: {wording.next_action(diagnosis)}", bold=True)
 
 
 def _print_figures(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) -> None:

@@ -9,7 +9,7 @@ from ..catalog import open_run
 from ..diagnosis.whatif import Prediction, predict, recommend
 from ..errors import ProfileError
 from ..model import Device, Run
-from ..wording import counted, duration, id_ranges
+from ..quantities import counted, duration, id_ranges
 from .common import AsJson, FetchLabel, RunPath, new_command, print_json, print_notices
 
 app = new_command()

@@ -3,9 +3,9 @@
 import streamlit as st
 
 from ..catalog import Catalog
-from ..diagnosis.diagnose import Diagnosis
-from ..diagnosis.names import device_noun
+from ..diagnosis import Diagnosis
 from ..model import Run
+from ..wording import device_noun
 from . import link
 from .sidebar import pick_run
 from .view import load_with_progress

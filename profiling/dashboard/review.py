@@ -9,7 +9,7 @@ import streamlit as st
 from ..catalog import Catalog
 from ..catalog.review import ReviewRow, latest_of_each_job, ranked, review_row
 from ..charts.review import review_table
-from ..wording import UNKNOWN
+from ..quantities import UNKNOWN
 
 _REDRAW_S = 0.5
 

@@ -8,9 +8,9 @@ from streamlit.navigation.page import StreamlitPage
 
 from ..catalog import Catalog
 from ..charts.markdown import plain
-from ..diagnosis.names import device_names
 from ..errors import ProfileError
 from ..readers.discovery import LOOKED_FOR
+from ..wording import device_names
 from . import link, sidebar, sources, widgets
 from .settings import Settings
 from .view import load_with_progress

@@ -7,10 +7,10 @@ from ..catalog import Catalog, RunSource
 from ..catalog.identity import source_key
 from ..charts.markdown import plain
 from ..charts.tables import model_name
-from ..diagnosis.diagnose import Diagnosis
-from ..diagnosis.names import device_noun
+from ..diagnosis import Diagnosis
 from ..model import Device, Run
-from ..wording import id_ranges
+from ..quantities import id_ranges
+from ..wording import device_noun
 from . import link
 from .view import View
 

@@ -2,13 +2,12 @@
 
 import streamlit as st
 
+from .. import wording
 from ..charts.key_figures import TERMS
 from ..charts.markdown import plain, with_code
-from ..charts.sentences import finding_lines, finding_title
-from ..diagnosis.diagnose import Diagnosis
-from ..diagnosis.findings import Finding
-from ..diagnosis.names import cause_name
-from ..wording import counted, duration, whole_percent
+from ..diagnosis import Diagnosis, Finding
+from ..quantities import counted, duration, whole_percent
+from ..wording import cause_name, finding_lines, finding_title
 from . import link
 from .view import View
 
@@ -21,10 +20,10 @@ def verdict_banner(diagnosis: Diagnosis) -> None:
         "neutral": ("blue", "help"),
     }[diagnosis.tone]
     with st.container(border=True, gap="xsmall"):
-        st.markdown(f":{color}-badge[:material/{icon}: {diagnosis.label}]")
-        st.header(plain(diagnosis.sentence), anchor=False)
-        next_action = f"**Next:** {with_code(diagnosis.next_action)}"
-        st.markdown("\n\n".join(filter(None, (plain(diagnosis.detail), next_action))))
+        st.markdown(f":{color}-badge[:material/{icon}: {wording.label(diagnosis)}]")
+        st.header(plain(wording.sentence(diagnosis)), anchor=False)
+        next_action = f"**Next:** {with_code(wording.next_action(diagnosis))}"
+        st.markdown("\n\n".join(filter(None, (plain(wording.detail(diagnosis)), next_action))))
 
 
 def flow(view: View) -> None:

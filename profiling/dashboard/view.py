@@ -9,8 +9,7 @@ from ..analysis.figures import DeviceFigures, device_figures
 from ..analysis.steps import StepRange, Steps, main_steps
 from ..catalog import Catalog, RunSource
 from ..catalog.review import diagnosis_of
-from ..diagnosis.diagnose import Diagnosis
-from ..diagnosis.findings import Finding
+from ..diagnosis import Diagnosis, Finding
 from ..model import Device, Run
 
 

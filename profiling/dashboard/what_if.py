@@ -4,11 +4,11 @@ import streamlit as st
 
 from ..charts.key_figures import Figure
 from ..charts.markdown import plain, with_code
-from ..diagnosis.names import operator_name
 from ..diagnosis.whatif import MAX_PREFETCH, MAX_WORKERS, current_setup, predict, recommend
 from ..errors import ProfileError
 from ..model import Device, Run
-from ..wording import counted, duration
+from ..quantities import counted, duration
+from ..wording import operator_name
 from .widgets import figure_row
 
 

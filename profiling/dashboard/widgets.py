@@ -13,7 +13,7 @@ from ..charts.export import as_csv, cell_text
 from ..charts.key_figures import Figure
 from ..charts.markdown import plain, with_code
 from ..charts.reduction import MOST_POINTS
-from ..wording import UNKNOWN
+from ..quantities import UNKNOWN
 from . import link
 
 _PLOTLY = {"displayModeBar": False}

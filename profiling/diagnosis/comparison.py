@@ -10,7 +10,7 @@ from ..analysis import estimates
 from ..analysis.estimates import Estimate
 from ..analysis.steps import CAUSES, Cause
 from ..model import Flags, Floats
-from ..wording import counted, duration, whole_percent
+from ..quantities import counted, duration, whole_percent
 from . import thresholds
 from .findings import Finding
 from .sides import Side

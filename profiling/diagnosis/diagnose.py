@@ -10,7 +10,7 @@ from ..analysis.figures import Timing, timing
 from ..analysis.slowest import SlowStep
 from ..analysis.steps import Cause, main_steps, timed_steps
 from ..model import Device, Run
-from ..wording import whole_percent
+from ..quantities import whole_percent
 from . import thresholds
 from .findings import Finding, find_findings
 from .lockstep import Lockstep, in_lockstep

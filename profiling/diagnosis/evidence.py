@@ -3,7 +3,7 @@
 from ..analysis.figures import device_queue_counts
 from ..analysis.operators import input_use
 from ..analysis.steps import main_steps
-from ..wording import counted, duration, id_ranges, ordinal, whole_percent
+from ..quantities import counted, duration, id_ranges, ordinal, whole_percent
 from . import thresholds
 from .context import Context
 from .names import accelerator_name, capitalized, device_names, device_noun, operator_name

@@ -8,7 +8,7 @@ import numpy as np
 from ..analysis.operators import bottleneck_operator
 from ..analysis.steps import Cause, main_steps, timed_steps
 from ..model import Ints, Run
-from ..wording import counted
+from ..quantities import counted
 from . import thresholds
 from .advice import advice, needs_more_workers
 from .context import Context

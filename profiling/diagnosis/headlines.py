@@ -1,6 +1,6 @@
 """A finding in one clause: who loses how much time, and to what."""
 
-from ..wording import duration, whole_percent
+from ..quantities import duration, whole_percent
 from .context import Context
 from .names import accelerator_name, device_names, device_noun, operator_name
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..analysis.steps import Cause
 from ..model import Device
-from ..wording import id_ranges
+from ..quantities import id_ranges
 
 
 def device_noun(devices: Sequence[Device]) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from ..analysis.figures import BudgetPart, Timing
 from ..analysis.steps import main_steps
 from ..model import Run
-from ..wording import counted, duration, whole_percent
+from ..quantities import counted, duration, whole_percent
 from .findings import Finding, job_size
 from .names import accelerator_name, capitalized, device_names
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import ProfileError
-from ..wording import counted
+from ..quantities import counted
 from .sqlite import open_database
 from .text import read_table
 from .tree import File

@@ -6,7 +6,7 @@ import pandas as pd
 
 from ..errors import ProfileError
 from ..model import Device, Facts
-from ..wording import counted
+from ..quantities import counted
 from .ascend_step_times import as_iterations, read_step_times, whole_numbers
 from .contract import Part, Reading, ReadOptions
 from .sqlite import database_files

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..errors import ProfileError
 from ..model import TABLES, Device, Facts, Run, column
-from ..wording import id_ranges
+from ..quantities import id_ranges
 from .contract import Part, Reading
 from .discovery import RunSource
 from .notes import read_notes

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from .. import wording
 from ..analysis.cluster import align
 from ..analysis.figures import batches_of, device_figures, fetches_of
 from ..analysis.operators import bottleneck_operator
@@ -14,15 +15,12 @@ from ..catalog.review import ReviewRow
 from ..charts import key_figures, review, sentences, series, tables
 from ..charts.budget import budget_chart, devices_chart
 from ..charts.cluster import heat_map
-from ..charts.cluster_sentence import cluster_sentence
 from ..charts.comparison import overlaid_distributions, sources_chart, sources_sentence
 from ..charts.operators import pipeline_chart
-from ..diagnosis.comparison import CAVEAT, Comparison
-from ..diagnosis.diagnose import Diagnosis, Tone
-from ..diagnosis.findings import Finding
-from ..diagnosis.names import capitalized, device_names, device_noun
+from ..diagnosis import Comparison, Diagnosis, Finding, Tone
 from ..model import Device, Run
-from ..wording import counted, number
+from ..quantities import counted, number
+from ..wording import CAVEAT, capitalized, cluster_sentence, device_names, device_noun
 from .document import Card, Document, Section
 from .privacy import redactor
 
@@ -52,9 +50,9 @@ def run_document(run: Run, diagnosis: Diagnosis, show_hosts: bool = False) -> Do
     return Document(
         title=run.name,
         tone=diagnosis.tone,
-        sentence=diagnosis.sentence,
-        detail=f"{diagnosis.label}. {cost}{diagnosis.detail}",
-        next_action=diagnosis.next_action,
+        sentence=wording.sentence(diagnosis),
+        detail=f"{wording.label(diagnosis)}. {cost}{wording.detail(diagnosis)}",
+        next_action=wording.next_action(diagnosis),
         sections=sections,
         redact=redactor((device.facts.host for device in run.devices), show_hosts),
     )
@@ -88,7 +86,7 @@ def comparison_document(
     return Document(
         title=f"{comparison.before.name} → {comparison.after.name}",
         tone=tones[comparison.verdict],
-        sentence=comparison.sentence,
+        sentence=wording.comparison_sentence(comparison),
         detail=CAVEAT,
         sections=sections,
         redact=redactor((device.facts.host for run in runs for device in run.devices), show_hosts),

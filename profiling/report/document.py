@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ..charts.key_figures import Figure
-from ..diagnosis.diagnose import Tone
+from ..diagnosis import Tone
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from profiling.analysis.slowest import long_gaps, slowest_steps
 from profiling.analysis.steps import main_steps
 from profiling.charts.reduction import extreme_rows
 from profiling.model import Device
-from profiling.wording import duration, id_ranges, percent
+from profiling.quantities import duration, id_ranges, percent
 from tests.runs import device_of
 
 

@@ -10,9 +10,7 @@ from profiling.charts.cluster import heat_map, telling_step
 from profiling.charts.comparison import sources_sentence
 from profiling.charts.series import level_chart
 from profiling.charts.tables import comparison_table, comparison_values, devices_table
-from profiling.diagnosis.comparison import compare
-from profiling.diagnosis.diagnose import diagnose
-from profiling.diagnosis.sides import side_of
+from profiling.diagnosis import compare, diagnose, side_of
 from tests.runs import device_of, played, run_of, times
 
 

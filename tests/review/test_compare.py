@@ -5,9 +5,7 @@ import pytest
 from scipy.signal import lfilter
 
 from profiling.analysis import estimates
-from profiling.diagnosis.comparison import compare
-from profiling.diagnosis.diagnose import diagnose
-from profiling.diagnosis.sides import side_of
+from profiling.diagnosis import compare, diagnose, side_of
 from profiling.model import Notes
 from tests.runs import device_of, played, run_of, times
 

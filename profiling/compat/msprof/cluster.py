@@ -6,13 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from ...quantities import id_ranges
 from ...readers.msprof import cluster as imported
 from ...readers.msprof import databases
 from ...readers.msprof.cluster import Member, ParallelTable
 from ...readers.msprof.columns import NO_MODEL, row_count, select, stack
 from ...readers.msprof.job import monotonic_shift_us
 from ...readers.sqlite import Columns, Database
-from ...wording import id_ranges
 from .collection import Collection, JobFolder
 from .request import ExitCode, QueryError
 

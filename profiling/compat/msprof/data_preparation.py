@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ...quantities import id_ranges
 from ...readers.msprof import databases
 from ...readers.msprof.columns import row_count
 from ...readers.sqlite import Columns
-from ...wording import id_ranges
 from .cluster import Cluster
 from .request import ALL, ExitCode, QueryError, Request, at_least, check_ranges
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ...quantities import id_ranges
 from ...readers.sqlite import Columns
-from ...wording import id_ranges
 from .cluster import Cluster
 from .parallel import mode_title, stage_time
 from .request import ALL, Request, bad_argument

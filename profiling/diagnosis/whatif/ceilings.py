@@ -8,7 +8,7 @@ import numpy as np
 from ...analysis.operators import depths, inputs_by_id
 from ...analysis.steps import Steps, main_steps
 from ...model import Device, Floats, column
-from ...wording import counted, number, whole_percent
+from ...quantities import counted, number, whole_percent
 from .current import Setup, operator_value
 from .peers import Team
 

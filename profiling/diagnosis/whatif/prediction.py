@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from ...errors import ProfileError
 from ...model import Device, Run
-from ...wording import counted
+from ...quantities import counted
 from .ceilings import Ceiling, ceilings
 from .current import Setup, current_setup, stall_period
 from .job import ESTIMATE, HIGH, LOW, Job, standard_error

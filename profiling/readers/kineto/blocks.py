@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from ...errors import ProfileError
 from ...limits import MAX_JSON_NESTING, MAX_TRACE_EVENT_BYTES
-from ...wording import counted
+from ...quantities import counted
 from .event import Event, decode_many, decode_one, mend
 from .header import MAX_HEADER_BYTES, Header, events_start, read_header
 from .stream import Stream

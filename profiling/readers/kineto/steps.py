@@ -7,7 +7,7 @@ import pandas as pd
 
 from ...errors import ProfileError
 from ...model import Ints
-from ...wording import counted, duration
+from ...quantities import counted, duration
 from ..intervals import NS_PER_MS, Intervals, merged, union
 from .names import STEP_PREFIX, Role
 from .timeline import Timeline

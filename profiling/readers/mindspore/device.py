@@ -9,7 +9,7 @@ import pandas as pd
 
 from ...errors import ProfileError
 from ...model import Device, Facts, column
-from ...wording import counted
+from ...quantities import counted
 from ..contract import Part, Reading, ReadOptions
 from ..steps import SENDER_LEAD_BATCHES, infer_steps, ready_on_host
 from ..text import without_repeats

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ...model import Ints
-from ...wording import counted
+from ...quantities import counted
 from ..text import RowLayout, Rows, read_rows
 from ..tree import File
 from .names import Kind

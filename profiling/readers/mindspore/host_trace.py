@@ -5,7 +5,7 @@ import pandas as pd
 
 from ...errors import ProfileError
 from ...model import Floats, Ints
-from ...wording import counted
+from ...quantities import counted
 from ..text import RowLayout, Rows, read_rows, without_repeats
 from ..tree import File
 from .names import Kind

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...model import Floats, Ints
-from ...wording import counted
+from ...quantities import counted
 from ..steps import attach_fetches, rows_by_order
 from ..text import Rows
 from ..tree import File

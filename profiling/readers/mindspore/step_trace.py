@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import ProfileError
-from ...wording import counted
+from ...quantities import counted
 from ..text import read_columns, without_repeats
 from ..tree import File
 

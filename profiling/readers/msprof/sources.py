@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from ...errors import ProfileError
-from ...wording import counted
+from ...quantities import counted
 from ..sqlite import Columns, Database, open_database
 from ..tree import File
 from .columns import select

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ...model import Floats, Ints
-from ...wording import counted
+from ...quantities import counted
 from ..steps import infer_steps
 from ..tree import File
 from .side_file import Kind

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ...wording import counted
+from ...quantities import counted
 from ..tree import File
 
 _ROUNDED = r"\d[.,]?\d*[eE]\+?\d{1,2}\b"

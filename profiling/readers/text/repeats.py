@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...wording import counted
+from ...quantities import counted
 from ..tree import File
 from .row_blocks import Rows
 

@@ -3,7 +3,7 @@
 from ..diagnosis.diagnose import Diagnosis
 from ..diagnosis.names import device_noun
 from ..model import Run
-from .sentences import finding_cost, finding_title
+from .findings import finding_cost, finding_title
 
 _MOST_HOSTS = 4
 

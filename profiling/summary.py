@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from ..analysis.figures import device_figures
-from ..analysis.slowest import SlowStep, long_gaps, slowest_steps
-from ..analysis.steps import steps_by_model
-from ..model import Device, Run
-from .diagnose import Diagnosis, diagnose
-from .findings import Finding
+from .analysis.figures import device_figures
+from .analysis.slowest import SlowStep, long_gaps, slowest_steps
+from .analysis.steps import steps_by_model
+from .diagnosis import Diagnosis, Finding, diagnose
+from .model import Device, Run
 
 SCHEMA = 1
 
