@@ -1,0 +1,160 @@
+"""How a loader's workers spend their time, and from that, why the loader is slow."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from ..model import Device, Facts, column
+
+LimitKind = Literal["cpu", "cores", "storage", "shards", "hand_over"]
+Because = Literal["affinity", "quota", "threads"]
+
+_STATES = ("running_ms", "queued_ms", "blocked_ms", "idle_ms")
+# Against the busiest worker: one that works less than this is without work.
+_WITHOUT_WORK = 0.5
+# Of the time on or waiting for a core. A worker that shares its core with another queues half.
+_QUEUED_SHARE = 0.3
+_THROTTLED_SHARE = 0.1
+# Workers that keep this share of the cores busy leave none for another.
+_FULL_SHARE = 0.85
+# Every worker process has one thread that loads, and one that sends.
+_OWN_THREADS = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerTime:
+    """Shares of the workers' lives together. They sum to 1."""
+
+    running: float
+    queued: float  # for a core
+    blocked: float  # inside the dataset
+    idle: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limit:
+    kind: LimitKind
+    because: Because | None = None  # why cores are short, where it is not just their number
+    busy_workers: int  # those that have work
+
+
+def worker_time(device: Device, loader: int | None) -> WorkerTime | None:
+    """None where the system does not tell. Without a loader, it is the training loader's."""
+    rows = timed_workers(device, loader)
+    if rows is None:
+        return None
+    total_ms = rows[list(_STATES)].to_numpy(np.float64).sum(axis=0)
+    running, queued, blocked, idle = (total_ms / total_ms.sum()).tolist()
+    return WorkerTime(running=running, queued=queued, blocked=blocked, idle=idle)
+
+
+def limit_of(device: Device, loader: int | None) -> Limit | None:
+    """What would have to change for this loader to be faster. Ask only of one that is slow."""
+    rows = timed_workers(device, loader)
+    if rows is None:
+        return None
+    running_ms, queued_ms, blocked_ms, idle_ms = rows[list(_STATES)].to_numpy(np.float64).T
+    work_ms = running_ms + queued_ms + blocked_ms
+    in_loop = bool((rows["worker"] < 0).all())
+    settings = loader_row(device, loader)
+    busy = _busy_workers(rows, settings)
+    if not in_loop and _is_hand_over(device, settings, rows):
+        return Limit(kind="hand_over", busy_workers=len(rows))
+    if not work_ms.any():
+        return None
+    if busy < len(rows):
+        return Limit(kind="shards", busy_workers=busy)
+
+    on_cpu_ms = float(running_ms.sum() + queued_ms.sum())
+    facts = device.facts
+    throttled = (facts.throttled_share or 0) >= _THROTTLED_SHARE
+    # Threads of one process also block on each other, for the interpreter's lock.
+    take_turns = bool(settings.get("uses_threads")) and (running_ms.sum() >= work_ms.max() / 2)
+    if blocked_ms.sum() > on_cpu_ms and not take_turns:
+        return Limit(kind="storage", busy_workers=busy)
+    used_cores = float((running_ms / (work_ms + idle_ms)).sum())
+    queues = queued_ms.sum() >= _QUEUED_SHARE * on_cpu_ms
+    # Workers that fill every core hardly queue, yet one more would gain nothing.
+    cores = usable_cores(facts)
+    fills = not in_loop and cores is not None and busy >= cores
+    if throttled or queues or (fills and cores and used_cores >= _FULL_SHARE * cores):
+        return Limit(kind="cores", because=_because(facts, rows, throttled), busy_workers=busy)
+    return Limit(kind="cpu", busy_workers=busy)
+
+
+def usable_cores(facts: Facts) -> float | None:
+    known = [n for n in (facts.cores, facts.affinity_cores, facts.quota_cores) if n]
+    return min(known, default=None)
+
+
+def loader_row(device: Device, loader: int | None) -> dict[str, object]:
+    """What is known of a loader. Without one, of the training loader that is fetched from most."""
+    loaders = device.loaders
+    if loaders is None:
+        return {}
+    if loader is None:
+        rows = loaders[loaders["activity"] == "training"] if "activity" in loaders else loaders
+        if len(rows) > 1 and device.fetches is not None and "loader" in device.fetches:
+            uses = rows["id"].map(device.fetches["loader"].value_counts()).fillna(0)
+            rows = rows.loc[[uses.idxmax()]]
+    else:
+        rows = loaders[loaders["id"] == loader]
+    if rows.empty:
+        return {}
+    return {str(name): value for name, value in rows.iloc[0].dropna().items()}
+
+
+def timed_workers(device: Device, loader: int | None) -> pd.DataFrame | None:
+    """The loader's rows of `workers` whose whole time is known."""
+    table = device.workers
+    if table is None or not set(_STATES) <= set(table.columns):
+        return None
+    wanted = loader_row(device, None).get("id") if loader is None else loader
+    rows = table[table["loader"] == wanted].dropna(subset=list(_STATES))
+    if (rows["worker"] >= 0).any():
+        rows = rows[rows["worker"] >= 0]
+    rows = rows[rows[list(_STATES)].sum(axis=1) > 0]
+    return None if rows.empty else rows
+
+
+def _busy_workers(rows: pd.DataFrame, settings: dict[str, object]) -> int:
+    """An indexed dataset's batches are dealt out in turn, so none of its workers goes without."""
+    if not settings.get("iterable", True) or settings.get("uses_threads"):
+        return len(rows)
+    work = column(rows, "batches")
+    if work is None or np.isnan(work).any():
+        work = rows[list(_STATES[:3])].to_numpy(np.float64).sum(axis=1)
+    return int((work >= _WITHOUT_WORK * work.max()).sum())
+
+
+def _is_hand_over(device: Device, settings: dict[str, object], rows: pd.DataFrame) -> bool:
+    """The loop waits longer than the busiest worker works, or mostly for finished batches."""
+    fetches = device.fetches
+    if fetches is None or "loader" not in fetches:
+        return False
+    own = fetches[fetches["loader"] == settings.get("id", rows["loader"].iloc[0])]
+    wait_ms = column(own, "wait_ms")
+    if wait_ms is None:
+        return False
+    # The first wait holds the workers' start, and slow batches are no slow hand-over.
+    usual_wait_ms = float(np.nanmedian(wait_ms)) * len(wait_ms)
+    work_ms = rows[list(_STATES[:3])].to_numpy(np.float64).sum(axis=1)
+    idle_share = float(rows["idle_ms"].min()) / (float(rows["idle_ms"].min()) + work_ms.max())
+    return idle_share > _WITHOUT_WORK and usual_wait_ms > max(
+        work_ms.max(), _WITHOUT_WORK * float(np.nansum(wait_ms))
+    )
+
+
+def _because(facts: Facts, rows: pd.DataFrame, throttled: bool) -> Because | None:
+    cores = usable_cores(facts)
+    if throttled:
+        return "quota"
+    threads = column(rows, "threads")
+    many_threads = threads is not None and np.nanmax(threads) > _OWN_THREADS
+    if many_threads and cores is not None and len(rows) <= cores:
+        return "threads"
+    if facts.affinity_cores and facts.host_cores and facts.affinity_cores < facts.host_cores:
+        return "affinity"
+    return "threads" if many_threads else None

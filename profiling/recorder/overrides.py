@@ -1,0 +1,88 @@
+"""The job's side of `stallscope tune`: other loader settings, a pulse, and a safe place to stop.
+
+The two sides talk through files in one folder. Outside a trial, nothing here does anything.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+FOLDER_VARIABLE = "STALLSCOPE_TRIAL_FOLDER"
+SETTINGS = "settings.json"  # by loader name, what to change
+PULSE = "pulse"  # pulse-PID has a line per fetch: monotonic seconds, a space, the loader's name
+HOLD = "hold"  # asks every loop to wait at its next fetch, and to say so with hold-PID
+LEAVE = "leave"  # lets the waiting loops exit
+SAVING = "saving"  # locked, shared, by every process that is writing a checkpoint
+
+_FOLDER = os.environ.get(FOLDER_VARIABLE, "")
+IN_TRIAL = bool(_FOLDER)
+_APPLIED_MARK = "_stallscope_tuned"
+
+
+def apply(loader: Any, name: str) -> None:
+    """Gives a DataLoader this trial's settings. Call it before the loader makes an iterator."""
+    if not IN_TRIAL or _APPLIED_MARK in vars(loader):
+        return
+    wanted = dict(json.loads(Path(_FOLDER, SETTINGS).read_text(encoding="utf-8")).get(name, {}))
+    if not wanted:
+        return
+    if threads := wanted.pop("worker_threads", None):
+        wanted["worker_init_fn"] = functools.partial(_limit_threads, loader.worker_init_fn, threads)
+    if wanted.get("num_workers", loader.num_workers) == 0:
+        wanted.update(prefetch_factor=None, persistent_workers=False, timeout=0)
+    elif loader.prefetch_factor is None:
+        wanted.setdefault("prefetch_factor", 2)
+    # A DataLoader refuses some of these as attributes once it is made.
+    vars(loader).update(wanted, **{_APPLIED_MARK: True})
+
+
+def before_fetch(name: str) -> None:
+    """Raises SystemExit when the trial is over: a loop that asks for a batch is not saving."""
+    if not IN_TRIAL:
+        return
+    with contextlib.suppress(OSError):
+        os.write(_pulse_file(os.getpid()), f"{time.monotonic():.6f} {name}\n".encode())
+    hold = Path(_FOLDER, HOLD)
+    if hold.exists():
+        Path(_FOLDER, f"{HOLD}-{os.getpid()}").touch()
+        while hold.exists() and not Path(_FOLDER, LEAVE).exists():
+            time.sleep(0.02)
+        raise SystemExit(0)
+
+
+@contextlib.contextmanager
+def saving() -> Iterator[None]:
+    """Keeps the trial from being stopped meanwhile. It may be nested, and used on any thread."""
+    if not IN_TRIAL:
+        yield
+        return
+    import fcntl  # not on Windows, where no trial runs
+
+    with Path(_FOLDER, SAVING).open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        try:
+            yield
+        finally:
+            # A worker forked meanwhile shares the lock, so closing would not release it.
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+@functools.cache
+def _pulse_file(pid: int) -> int:
+    return os.open(Path(_FOLDER, f"{PULSE}-{pid}"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+
+
+def _limit_threads(own_init: Callable[[int], None] | None, threads: int, worker: int) -> None:
+    if own_init is not None:
+        own_init(worker)
+    for module, setter in (("torch", "set_num_threads"), ("cv2", "setNumThreads")):
+        if module in sys.modules:
+            getattr(sys.modules[module], setter)(threads)
