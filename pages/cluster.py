@@ -7,15 +7,15 @@ import streamlit as st
 
 from profiling.analysis.cluster import align
 from profiling.analysis.steps import main_steps
-from profiling.charts.cluster import (
+from profiling.charts.listings import devices_table
+from profiling.charts.rank_charts import (
     MOST_ROWS,
     heat_map,
     one_step_chart,
     rank_groups,
     telling_step,
 )
-from profiling.charts.series import steps_chart
-from profiling.charts.tables import devices_table
+from profiling.charts.step_charts import steps_chart
 from profiling.dashboard import link, widgets
 from profiling.dashboard.view import current_view
 from profiling.wording import capitalized, cause_name, cluster_sentence, device_names, device_noun

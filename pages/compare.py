@@ -3,9 +3,14 @@
 import streamlit as st
 
 from profiling import wording
-from profiling.charts.comparison import overlaid_distributions, sources_chart, sources_sentence
+from profiling.charts.comparison import (
+    comparison_table,
+    comparison_values,
+    overlaid_distributions,
+    sources_chart,
+    sources_sentence,
+)
 from profiling.charts.markdown import plain
-from profiling.charts.tables import comparison_table, comparison_values
 from profiling.dashboard import widgets
 from profiling.dashboard.pair import pick_pair
 from profiling.dashboard.reports import report_buttons

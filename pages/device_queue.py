@@ -3,9 +3,9 @@
 import streamlit as st
 
 from profiling.analysis.figures import batches_of
+from profiling.charts.captions import queue_sentence
 from profiling.charts.key_figures import TERMS, queue_figures
-from profiling.charts.sentences import queue_sentence
-from profiling.charts.series import batch_times_chart, counts_chart, level_chart
+from profiling.charts.step_charts import batch_times_chart, counts_chart, level_chart
 from profiling.dashboard import widgets
 from profiling.dashboard.view import current_view
 from profiling.model import column

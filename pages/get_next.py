@@ -3,11 +3,10 @@
 import streamlit as st
 
 from profiling.analysis.figures import fetches_of
-from profiling.charts.histograms import wait_histogram
+from profiling.charts.captions import wait_sentence
 from profiling.charts.key_figures import TERMS, wait_figures
-from profiling.charts.sentences import wait_sentence
-from profiling.charts.series import level_chart, wait_chart
-from profiling.charts.tables import longest_waits_table
+from profiling.charts.listings import longest_waits_table
+from profiling.charts.step_charts import level_chart, wait_chart, wait_histogram
 from profiling.dashboard import widgets
 from profiling.dashboard.view import current_view
 from profiling.wording import capitalized, how_to_record_waits

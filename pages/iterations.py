@@ -6,9 +6,9 @@ import streamlit as st
 
 from profiling.analysis.slowest import long_gaps, slowest_steps
 from profiling.analysis.steps import steps_by_model
-from profiling.charts.sentences import slowest_sentence, step_sentence
-from profiling.charts.series import MOST_BARS, steps_chart
-from profiling.charts.tables import job_table, long_gaps_table, model_name, slow_steps_table
+from profiling.charts.captions import slowest_sentence, step_sentence
+from profiling.charts.listings import job_table, long_gaps_table, model_name, slow_steps_table
+from profiling.charts.step_charts import MOST_BARS, steps_chart
 from profiling.dashboard import link, widgets
 from profiling.dashboard.view import current_view
 

@@ -4,10 +4,10 @@ import streamlit as st
 
 from profiling import wording
 from profiling.analysis.operators import bottleneck_operator
+from profiling.charts.captions import operators_sentence
+from profiling.charts.listings import operators_table
 from profiling.charts.markdown import with_code
-from profiling.charts.operators import pipeline_chart, queue_history_chart
-from profiling.charts.sentences import operators_sentence
-from profiling.charts.tables import operators_table
+from profiling.charts.operator_graph import pipeline_chart, queue_history_chart
 from profiling.dashboard import widgets
 from profiling.dashboard.view import current_view
 

@@ -4,8 +4,8 @@ import streamlit as st
 
 from profiling.charts.budget import budget_chart, devices_chart
 from profiling.charts.key_figures import TERMS, overview_figures
-from profiling.charts.series import steps_chart
-from profiling.charts.tables import devices_table
+from profiling.charts.listings import devices_table
+from profiling.charts.step_charts import steps_chart
 from profiling.dashboard import link, widgets
 from profiling.dashboard.reports import report_buttons
 from profiling.dashboard.verdict import finding_cards, flow, verdict_banner

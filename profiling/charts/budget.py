@@ -8,7 +8,7 @@ from ..analysis.figures import BudgetPart, Timing
 from ..analysis.steps import CAUSES
 from ..quantities import whole_percent
 from ..wording import capitalized, cause_name
-from .style import COLORS, new_figure
+from .drawing import COLORS, new_figure
 
 _PARTS: tuple[BudgetPart, ...] = (*CAUSES, "unmeasured")
 _VISIBLE_SHARE = 0.0005

@@ -1,13 +1,14 @@
 """Two runs in charts and words."""
 
+import pandas as pd
 import plotly.graph_objects as go
 
-from ..diagnosis import Comparison
+from ..diagnosis import Comparison, Measure
 from ..model import Floats
-from ..quantities import duration
+from ..quantities import UNKNOWN, duration, percent
 from ..wording import capitalized
-from .histograms import add_histograms
-from .style import COLORS, new_figure
+from .drawing import COLORS, new_figure
+from .step_charts import add_histograms
 
 _LEAST_TOLD_MS = 0.001
 
@@ -56,3 +57,44 @@ def _overlaid(title: str, before_ms: Floats, after_ms: Floats) -> go.Figure:
     series = [("A", before_ms, COLORS["before"]), ("B", after_ms, COLORS["after"])]
     add_histograms(figure, series, as_share=True)
     return figure
+
+
+def comparison_table(comparison: Comparison) -> pd.DataFrame:
+    return pd.DataFrame(_measure_row(measure) for measure in comparison.measures)
+
+
+def comparison_values(comparison: Comparison) -> pd.DataFrame:
+    """The same as numbers, for a CSV."""
+    return pd.DataFrame(
+        {
+            "measure": measure.key,
+            "a": measure.before,
+            "b": measure.after,
+            "change": measure.change and measure.change.value,
+            "low": measure.change and measure.change.low,
+            "high": measure.change and measure.change.high,
+        }
+        for measure in comparison.measures
+    )
+
+
+def _measure_row(measure: Measure) -> dict[str, str]:
+    show = percent if measure.is_share else duration
+
+    def signed(value: float) -> str:
+        text = f"{100 * abs(value):.1f} points" if measure.is_share else duration(abs(value))
+        return ("−" if value < 0 else "+") + text
+
+    change = measure.change
+    lacking = [name for name, own in (("A", measure.before), ("B", measure.after)) if own is None]
+    interval = f"not recorded in {' or '.join(lacking)}" if lacking else "too few steps"
+    if change is not None and change.low is not None and change.high is not None:
+        interval = f"{signed(change.low)} to {signed(change.high)}"
+        interval += "" if change.excludes_zero else " (no clear change)"
+    return {
+        "Measure": measure.label,
+        "A": show(measure.before),
+        "B": show(measure.after),
+        "B − A": UNKNOWN if change is None else signed(change.value),
+        "95% interval": interval,
+    }

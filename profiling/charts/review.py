@@ -8,8 +8,8 @@ import plotly.graph_objects as go
 
 from ..catalog.review import ReviewRow
 from ..quantities import counted, number
-from .style import COLORS, as_text, new_figure
-from .tables import percent_of
+from .drawing import COLORS, as_text, new_figure
+from .listings import percent_of
 
 _MOST_TICKS = 6
 _LONGEST_TICK = 20

@@ -6,8 +6,7 @@ import typer
 
 from .. import wording
 from ..catalog import open_run
-from ..charts.comparison import sources_sentence
-from ..charts.tables import comparison_table
+from ..charts.comparison import comparison_table, sources_sentence
 from ..diagnosis import Side, comparison, diagnose, side_of
 from ..model import Run
 from ..wording import finding_title

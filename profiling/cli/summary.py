@@ -8,8 +8,8 @@ from .. import wording
 from ..analysis.slowest import long_gaps, slowest_steps
 from ..analysis.steps import timed_steps
 from ..catalog import open_run
-from ..charts.sentences import slowest_sentence
-from ..charts.tables import summary_table
+from ..charts.captions import slowest_sentence
+from ..charts.listings import summary_table
 from ..diagnosis import Diagnosis, diagnose
 from ..model import Device, Run
 from ..summary import summary_of

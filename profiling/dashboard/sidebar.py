@@ -5,8 +5,8 @@ import streamlit as st
 from ..analysis.steps import StepRange, Steps, main_steps, steps_by_model
 from ..catalog import Catalog, RunSource
 from ..catalog.identity import source_key
+from ..charts.listings import model_name
 from ..charts.markdown import plain
-from ..charts.tables import model_name
 from ..diagnosis import Diagnosis
 from ..model import Device, Run
 from ..quantities import id_ranges

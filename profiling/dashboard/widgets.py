@@ -9,10 +9,10 @@ import plotly.graph_objects as go
 import streamlit as st
 from pandas.api.types import is_float_dtype
 
+from ..charts.drawing import MOST_POINTS
 from ..charts.export import as_csv, cell_text
 from ..charts.key_figures import Figure
 from ..charts.markdown import plain, with_code
-from ..charts.reduction import MOST_POINTS
 from ..quantities import UNKNOWN
 from . import link
 

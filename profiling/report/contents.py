@@ -12,11 +12,16 @@ from ..analysis.operators import bottleneck_operator
 from ..analysis.slowest import long_gaps, slowest_steps
 from ..analysis.steps import main_steps, timed_steps
 from ..catalog.review import ReviewRow
-from ..charts import key_figures, review, sentences, series, tables
+from ..charts import captions, key_figures, listings, review, step_charts
 from ..charts.budget import budget_chart, devices_chart
-from ..charts.cluster import heat_map
-from ..charts.comparison import overlaid_distributions, sources_chart, sources_sentence
-from ..charts.operators import pipeline_chart
+from ..charts.comparison import (
+    comparison_table,
+    overlaid_distributions,
+    sources_chart,
+    sources_sentence,
+)
+from ..charts.operator_graph import pipeline_chart
+from ..charts.rank_charts import heat_map
 from ..diagnosis import Comparison, Diagnosis, Finding, Tone
 from ..model import Device, Run
 from ..quantities import counted, number
@@ -35,7 +40,7 @@ def run_document(run: Run, diagnosis: Diagnosis, show_hosts: bool = False) -> Do
     figures = device_figures(device)
     which = f": {device_names([device])}" if len(run.devices) > 1 else ""
     top = diagnosis.top
-    cost = f"It costs {sentences.finding_cost(top)}. " if top and not diagnosis.tentative else ""
+    cost = f"It costs {captions.finding_cost(top)}. " if top and not diagnosis.tentative else ""
     sections = [
         Section(
             title=f"Where the time goes{which}",
@@ -67,7 +72,7 @@ def comparison_document(
             title="Side by side",
             text=f"A is {comparison.before.name}, and B is {comparison.after.name}. "
             "Warm-up is left out.",
-            table=tables.comparison_table(comparison),
+            table=comparison_table(comparison),
         ),
         Section(
             title="Where the change came from",
@@ -75,7 +80,7 @@ def comparison_document(
             charts=[sources_chart(comparison)],
         ),
         Section(title="Distributions", charts=list(overlaid_distributions(comparison).values())),
-        Section(title="Fixed findings", points=[*map(sentences.finding_title, comparison.fixed)]),
+        Section(title="Fixed findings", points=[*map(captions.finding_title, comparison.fixed)]),
         Section(title="Remaining findings", cards=_cards(comparison.remaining)),
         Section(title="New findings", cards=_cards(comparison.new)),
         Section(
@@ -132,7 +137,7 @@ def review_document(rows: Sequence[ReviewRow], show_hosts: bool = False) -> Docu
 
 
 def _cards(findings: Sequence[Finding]) -> list[Card]:
-    return [Card(sentences.finding_title(f), sentences.finding_lines(f)) for f in findings]
+    return [Card(captions.finding_title(f), captions.finding_lines(f)) for f in findings]
 
 
 def _cluster(run: Run, diagnosis: Diagnosis, show_hosts: bool) -> Iterator[Section]:
@@ -149,7 +154,7 @@ def _cluster(run: Run, diagnosis: Diagnosis, show_hosts: bool) -> Iterator[Secti
         title="All devices",
         text=cluster_sentence(run, diagnosis, show_hosts),
         charts=charts,
-        table=tables.devices_table(run, diagnosis, show_hosts) if few else None,
+        table=listings.devices_table(run, diagnosis, show_hosts) if few else None,
     )
 
 
@@ -164,27 +169,27 @@ def _evidence(device: Device, diagnosis: Diagnosis) -> Iterator[Section]:
         slowest = diagnosis.with_culprits(device, slowest_steps(each, most=20))
         yield Section(
             title="Steps" + f" of model {each.model}" * (len(shown) > 1),
-            text=sentences.slowest_sentence(each, slowest, long_gaps(each)),
-            charts=[series.steps_chart(each, [f for f in own if f.model == each.model])],
-            table=tables.slow_steps_table(device, each, slowest),
+            text=captions.slowest_sentence(each, slowest, long_gaps(each)),
+            charts=[step_charts.steps_chart(each, [f for f in own if f.model == each.model])],
+            table=listings.slow_steps_table(device, each, slowest),
         )
     fetches, batches = fetches_of(device, model, None), batches_of(device, model, None)
     if fetches is not None and figures.get_next is not None:
         yield Section(
             title="Get-next",
-            text=sentences.wait_sentence(figures),
-            charts=[series.wait_chart(fetches, figures.get_next, findings)],
+            text=captions.wait_sentence(figures),
+            charts=[step_charts.wait_chart(fetches, figures.get_next, findings)],
         )
     if batches is not None and figures.device_queue is not None:
         yield Section(
             title="Device queue (host side)",
-            text=sentences.queue_sentence(figures.device_queue, findings, fetches is not None),
-            charts=[series.level_chart(batches, "level")],
+            text=captions.queue_sentence(figures.device_queue, findings, fetches is not None),
+            charts=[step_charts.level_chart(batches, "level")],
         )
     if device.operators is not None and diagnosis.starves(device):
         bottleneck = bottleneck_operator(device.operators)
         yield Section(
             title="Operators",
-            text=sentences.operators_sentence(device, True, bottleneck),
+            text=captions.operators_sentence(device, True, bottleneck),
             charts=[pipeline_chart(device.operators, bottleneck)],
         )

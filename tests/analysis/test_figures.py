@@ -9,7 +9,7 @@ from profiling.analysis.operators import bottleneck_operator
 from profiling.analysis.ranking import top_rows
 from profiling.analysis.slowest import long_gaps, slowest_steps
 from profiling.analysis.steps import main_steps
-from profiling.charts.reduction import extreme_rows
+from profiling.charts.drawing import extreme_rows
 from profiling.model import Device
 from profiling.quantities import duration, id_ranges, percent
 from tests.runs import device_of

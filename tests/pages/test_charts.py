@@ -6,10 +6,10 @@ import pytest
 
 from profiling.analysis.cluster import align
 from profiling.charts.budget import devices_chart
-from profiling.charts.cluster import heat_map, telling_step
-from profiling.charts.comparison import sources_sentence
-from profiling.charts.series import level_chart
-from profiling.charts.tables import comparison_table, comparison_values, devices_table
+from profiling.charts.comparison import comparison_table, comparison_values, sources_sentence
+from profiling.charts.listings import devices_table
+from profiling.charts.rank_charts import heat_map, telling_step
+from profiling.charts.step_charts import level_chart
 from profiling.diagnosis import compare, diagnose, side_of
 from tests.runs import device_of, played, run_of, times
 

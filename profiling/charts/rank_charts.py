@@ -10,7 +10,7 @@ from ..diagnosis import Diagnosis
 from ..model import Ints
 from ..wording import capitalized, cause_name, device_noun
 from .budget import with_device_axis
-from .style import COLORS, as_text, new_figure
+from .drawing import COLORS, as_text, new_figure
 
 MOST_ROWS = 48
 _RANKS_IN_A_GROUP = 32

@@ -1,9 +1,15 @@
-"""One colour per concept, from Okabe and Ito's palette for colour-blind readers."""
+"""What all charts share: colours, axes, and few enough points for a browser."""
 
 from html import escape
 
+import numpy as np
 import plotly.graph_objects as go
 
+from ..model import Floats, Ints
+
+MOST_POINTS = 2000
+
+# One colour per concept, from Okabe and Ito's palette for colour-blind readers.
 COLORS = {
     "input": "#E69F00",
     "transfer": "#CC79A7",
@@ -51,3 +57,21 @@ def step_figure(y_title: str, first: int, last: int, height: int = 300) -> go.Fi
 def as_text(name: str) -> str:
     """Plotly reads tags and its own %{templates} in labels; names from profiles stay text."""
     return escape(name, quote=False).replace("%{", "%&#123;")
+
+
+def extreme_rows(values: Floats, most: int = MOST_POINTS) -> Ints:
+    """The rows of the minimum and the maximum of each bucket, in order."""
+    if len(values) <= most:
+        return np.arange(len(values))
+    lowest = peak_rows(-values, most // 2)
+    return np.union1d(lowest, peak_rows(values, most // 2))
+
+
+def peak_rows(values: Floats, most: int) -> Ints:
+    """The row of the maximum of each of at most `most` equal buckets."""
+    size = max(-(-len(values) // most), 1)
+    if np.isnan(values).any():
+        values = np.where(np.isnan(values), -np.inf, values)
+    whole = len(values) // size * size
+    rows = values[:whole].reshape(-1, size).argmax(axis=1) + np.arange(0, whole, size)
+    return rows if whole == len(values) else np.append(rows, whole + values[whole:].argmax())

@@ -10,8 +10,7 @@ import plotly.graph_objects as go
 
 from ..analysis.operators import depths, inputs_by_id
 from ..quantities import UNKNOWN, counted
-from .reduction import extreme_rows
-from .style import COLORS, as_text, new_figure
+from .drawing import COLORS, as_text, extreme_rows, new_figure
 
 _HALF_WIDTH, _HALF_HEIGHT = 0.39, 0.42
 _WIDEST_ROW = 7

@@ -8,12 +8,12 @@ from ..analysis.figures import device_figures
 from ..analysis.ranking import top_rows
 from ..analysis.slowest import SlowStep
 from ..analysis.steps import CAUSES, Steps, main_steps, steps_by_model
-from ..diagnosis import Comparison, Diagnosis, Measure
+from ..diagnosis import Diagnosis
 from ..model import Device, Run, column
-from ..quantities import UNKNOWN, duration, percent
+from ..quantities import UNKNOWN
 from ..wording import device_noun
+from .captions import step_cause
 from .key_figures import overview_figures
-from .sentences import step_cause
 
 _MOST_LISTED_TIES = 20
 _ROWS_IN_SIGHT = 10
@@ -152,47 +152,6 @@ def operators_table(operators: pd.DataFrame, bottleneck: int | None) -> pd.DataF
     if bottleneck is not None:
         table["Bottleneck"] = ["yes" if id_ == bottleneck else "" for id_ in operators["id"]]
     return _without_unknown_columns(table.sort_values("Id"))
-
-
-def comparison_table(comparison: Comparison) -> pd.DataFrame:
-    return pd.DataFrame(_measure_row(measure) for measure in comparison.measures)
-
-
-def comparison_values(comparison: Comparison) -> pd.DataFrame:
-    """The same as numbers, for a CSV."""
-    return pd.DataFrame(
-        {
-            "measure": measure.key,
-            "a": measure.before,
-            "b": measure.after,
-            "change": measure.change and measure.change.value,
-            "low": measure.change and measure.change.low,
-            "high": measure.change and measure.change.high,
-        }
-        for measure in comparison.measures
-    )
-
-
-def _measure_row(measure: Measure) -> dict[str, str]:
-    show = percent if measure.is_share else duration
-
-    def signed(value: float) -> str:
-        text = f"{100 * abs(value):.1f} points" if measure.is_share else duration(abs(value))
-        return ("−" if value < 0 else "+") + text
-
-    change = measure.change
-    lacking = [name for name, own in (("A", measure.before), ("B", measure.after)) if own is None]
-    interval = f"not recorded in {' or '.join(lacking)}" if lacking else "too few steps"
-    if change is not None and change.low is not None and change.high is not None:
-        interval = f"{signed(change.low)} to {signed(change.high)}"
-        interval += "" if change.excludes_zero else " (no clear change)"
-    return {
-        "Measure": measure.label,
-        "A": show(measure.before),
-        "B": show(measure.after),
-        "B − A": UNKNOWN if change is None else signed(change.value),
-        "95% interval": interval,
-    }
 
 
 def _without_unknown_columns(table: pd.DataFrame) -> pd.DataFrame:
