@@ -3,7 +3,7 @@
 import streamlit as st
 
 from profiling import wording
-from profiling.charts.comparison import (
+from profiling.charts.comparison_charts import (
     comparison_table,
     comparison_values,
     overlaid_distributions,

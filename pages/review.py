@@ -5,7 +5,7 @@ from textwrap import shorten
 import streamlit as st
 
 from profiling.charts.markdown import plain, with_code
-from profiling.charts.review import (
+from profiling.charts.review_charts import (
     PROJECTION,
     jobs_with_history,
     review_sentence,

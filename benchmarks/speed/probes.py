@@ -9,8 +9,8 @@ from profiling import open_run, summarize
 from profiling.analysis.figures import DeviceFigures, device_figures
 from profiling.analysis.steps import main_steps
 from profiling.catalog import Catalog
-from profiling.catalog.review import ranked, review_row
-from profiling.charts.review import review_table
+from profiling.catalog.review_rows import ranked, review_row
+from profiling.charts.review_charts import review_table
 from profiling.compat.msprof import HEADERS, job_table, open_collection
 from profiling.diagnosis import diagnose
 

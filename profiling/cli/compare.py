@@ -6,7 +6,7 @@ import typer
 
 from .. import wording
 from ..catalog import open_run
-from ..charts.comparison import comparison_table, sources_sentence
+from ..charts.comparison_charts import comparison_table, sources_sentence
 from ..diagnosis import Side, comparison, diagnose, side_of
 from ..model import Run
 from ..wording import finding_title

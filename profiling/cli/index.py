@@ -9,7 +9,7 @@ from ..catalog.cluster import cache_from_cluster
 from ..catalog.identity import part_key
 from ..catalog.opening import no_profile_error
 from ..catalog.parquet import is_cached
-from ..catalog.review import review_row
+from ..catalog.review_rows import review_row
 from ..errors import ProfileError
 from ..quantities import counted
 from .common import FetchLabel, new_command, print_notices

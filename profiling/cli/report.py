@@ -7,7 +7,7 @@ import typer
 
 from ..catalog import Catalog, find_runs, open_run
 from ..catalog.opening import no_profile_error
-from ..catalog.review import ranked, review_row
+from ..catalog.review_rows import ranked, review_row
 from ..diagnosis import compare, diagnose
 from ..errors import ProfileError
 from ..report import (

@@ -12,8 +12,8 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from .lifecycle import Lifecycle
-from .settings import Settings, is_loopback
+from ..catalog.unpacking import remove_temporary_folders
+from .settings import Settings, announce, is_loopback
 
 _POLICY_VIOLATION = 1008
 _TOKEN_NEEDED = "This server needs the token that it printed when it started."
@@ -31,6 +31,25 @@ def access_middleware(settings: Settings) -> list[Middleware]:
     if settings.token is not None:
         middleware.append(Middleware(TokenGate, settings.token, settings.base_path))
     return middleware
+
+
+class Lifecycle:
+    """Tells the user where the server is once it answers, and tidies up when it stops."""
+
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._settings = settings
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def watch(message: Message) -> None:
+            if message["type"] == "lifespan.startup.complete":
+                announce(self._settings)
+            elif message["type"] == "lifespan.shutdown.complete":
+                # A server that a signal stops runs no exit handlers.
+                remove_temporary_folders()
+            await send(message)
+
+        await self._app(scope, receive, watch if scope["type"] == "lifespan" else send)
 
 
 class HostGate:
@@ -85,7 +104,8 @@ class TokenGate:
             await self._app(scope, receive, send)
             return
         connection = HTTPConnection(scope)
-        if self._proves(_fingerprint(connection.query_params.get("token", ""))):
+        # A token that was copied from a terminal or a chat often brings white space along.
+        if self._proves(_fingerprint(connection.query_params.get("token", "").strip())):
             # A browser loses the token from its address bar, so that links are safe to paste.
             app = _without_token(connection) if _wants_page(connection) else self._app
             await app(scope, receive, self._setting_cookie(connection, send))

@@ -4,7 +4,12 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from ..report import Document, as_html, as_markdown
+from ..report import Document, as_html, as_markdown, run_document
+from .view import View
+
+
+def run_report_buttons(view: View) -> None:
+    report_buttons("run", lambda hosts: run_document(view.run, view.diagnosis, hosts))
 
 
 def report_buttons(name: str, build: Callable[[bool], Document]) -> None:

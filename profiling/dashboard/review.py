@@ -7,8 +7,8 @@ from typing import Any
 import streamlit as st
 
 from ..catalog import Catalog
-from ..catalog.review import ReviewRow, latest_of_each_job, ranked, review_row
-from ..charts.review import review_table
+from ..catalog.review_rows import ReviewRow, latest_of_each_job, ranked, review_row
+from ..charts.review_charts import review_table
 from ..quantities import UNKNOWN
 
 _REDRAW_S = 0.5

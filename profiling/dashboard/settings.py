@@ -1,16 +1,23 @@
-"""How the server was started: by `stallscope serve`, or by `streamlit run app.py -- PATH...`."""
+"""How the server was started, by `stallscope serve` or `streamlit run`, and how it says so."""
 
+import getpass
 import ipaddress
 import json
 import os
 import secrets
+import socket
 import sys
+import threading
+import webbrowser
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from urllib.parse import quote
 
 import msgspec
 
 _VARIABLE = "STALLSCOPE_SERVE_SETTINGS"
+_EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -55,7 +62,7 @@ def current_settings() -> Settings:
 
 def token_for(*, shared: bool) -> str | None:
     """The user's own token if there is one, else a new one for a server that others can reach."""
-    return os.environ.get("STALLSCOPE_TOKEN") or (_random_token() if shared else None)
+    return os.environ.get("STALLSCOPE_TOKEN", "").strip() or (_random_token() if shared else None)
 
 
 @cache
@@ -73,3 +80,52 @@ def is_loopback(host: str) -> bool:
     except ValueError:
         return host.lower() == "localhost"
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def announce(settings: Settings) -> None:
+    import streamlit as st  # as above, `serve` should not wait for it
+
+    port = st.get_option("server.port")
+    print(greeting(settings, port, os.environ), flush=True)
+    if settings.open_browser and has_desktop(os.environ):
+        url = _url(settings, _local_name(settings), port)
+        threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+
+
+def greeting(settings: Settings, port: int, environment: Mapping[str, str]) -> str:
+    name = socket.gethostname() if settings.host in _EVERY_ADDRESS else settings.host
+    lines = [f"Stallscope is at {_url(settings, name, port)}"]
+    if settings.no_auth and not is_loopback(settings.host):
+        lines.append("It asks for no token: anyone who can reach this port can read the runs.")
+    # The client's address and port, then this machine's.
+    login = environment.get("SSH_CONNECTION", "").split()
+    if len(login) == 4:
+        forward = f"{port}:{_bracketed(_local_name(settings))}:{port}"
+        ssh_port = "" if login[3] == "22" else f" -p {login[3]}"
+        user = environment.get("USER") or getpass.getuser()
+        lines += [
+            "To reach it from your own computer, run this there:",
+            f"  ssh -L {forward} -N{ssh_port} {user}@{login[2]}",
+            f"and open {_url(settings, 'localhost', port)}",
+        ]
+    return "\n".join([*lines, "Press Ctrl+C to stop."])
+
+
+def has_desktop(environment: Mapping[str, str]) -> bool:
+    if "SSH_CONNECTION" in environment:
+        return False
+    has_display = bool(environment.get("DISPLAY") or environment.get("WAYLAND_DISPLAY"))
+    return has_display or sys.platform in ("darwin", "win32")
+
+
+def _local_name(settings: Settings) -> str:
+    return "127.0.0.1" if settings.host in _EVERY_ADDRESS else settings.host
+
+
+def _bracketed(name: str) -> str:
+    return f"[{name}]" if ":" in name else name
+
+
+def _url(settings: Settings, name: str, port: int) -> str:
+    query = "" if settings.token is None else f"?token={quote(settings.token, safe='')}"
+    return f"http://{_bracketed(name)}:{port}{settings.base_path}/{query}"

@@ -8,7 +8,7 @@ import streamlit as st
 from ..analysis.figures import DeviceFigures, device_figures
 from ..analysis.steps import StepRange, Steps, main_steps
 from ..catalog import Catalog, RunSource
-from ..catalog.review import diagnosis_of
+from ..catalog.review_rows import diagnosis_of
 from ..diagnosis import Diagnosis, Finding
 from ..model import Device, Run
 

@@ -11,10 +11,10 @@ from ..analysis.figures import batches_of, device_figures, fetches_of
 from ..analysis.operators import bottleneck_operator
 from ..analysis.slowest import long_gaps, slowest_steps
 from ..analysis.steps import main_steps, timed_steps
-from ..catalog.review import ReviewRow
-from ..charts import captions, key_figures, listings, review, step_charts
+from ..catalog.review_rows import ReviewRow
+from ..charts import captions, key_figures, listings, review_charts, step_charts
 from ..charts.budget import budget_chart, devices_chart
-from ..charts.comparison import (
+from ..charts.comparison_charts import (
     comparison_table,
     overlaid_distributions,
     sources_chart,
@@ -102,7 +102,7 @@ def review_document(rows: Sequence[ReviewRow], show_hosts: bool = False) -> Docu
     """`rows` are ranked."""
     redact = redactor((host for row in rows for host in row.hosts), show_hosts)
     losing = [row for row in rows if row.device_hours_per_day]
-    totals = review.totals_chart(rows)
+    totals = review_charts.totals_chart(rows)
     named = [replace(row, run=redact(row.run)) for row in rows]
     sections = [
         Section(
@@ -118,19 +118,19 @@ def review_document(rows: Sequence[ReviewRow], show_hosts: bool = False) -> Docu
         Section(title="Totals by cause", charts=[] if totals is None else [totals]),
         Section(
             title="All runs",
-            table=review.review_table(rows).drop(columns="Job"),
+            table=review_charts.review_table(rows).drop(columns="Job"),
             remarks="Top finding",
         ),
         *(
-            Section(title=f"Trend of {job}", charts=[review.trend_chart(named, job)])
-            for job in review.jobs_with_history(rows)[:_MOST_TRENDS]
+            Section(title=f"Trend of {job}", charts=[review_charts.trend_chart(named, job)])
+            for job in review_charts.jobs_with_history(rows)[:_MOST_TRENDS]
         ),
     ]
     return Document(
         title=f"Performance review of {counted(len(rows), 'run')}",
         tone="warning" if losing else "neutral",
-        sentence=review.review_sentence(rows),
-        detail=review.PROJECTION,
+        sentence=review_charts.review_sentence(rows),
+        detail=review_charts.PROJECTION,
         sections=sections,
         redact=redact,
     )

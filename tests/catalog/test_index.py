@@ -7,7 +7,7 @@ import pytest
 
 from profiling import ProfileError, find_runs, open_run
 from profiling.catalog import Catalog, cluster, memory, runs
-from profiling.catalog.review import review_row
+from profiling.catalog.review_rows import review_row
 from profiling.demo.kineto import write_traces
 from tests.catalog.profiles import assert_same_devices, timelines, write_run
 from tests.server import free_port, running_process

@@ -6,7 +6,7 @@ import pytest
 
 from profiling.analysis.cluster import align
 from profiling.charts.budget import devices_chart
-from profiling.charts.comparison import comparison_table, comparison_values, sources_sentence
+from profiling.charts.comparison_charts import comparison_table, comparison_values, sources_sentence
 from profiling.charts.listings import devices_table
 from profiling.charts.rank_charts import heat_map, telling_step
 from profiling.charts.step_charts import level_chart

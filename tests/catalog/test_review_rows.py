@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from profiling.catalog import Catalog
-from profiling.catalog.review import ranked, review_row
-from profiling.charts.review import trend_chart
+from profiling.catalog.review_rows import ranked, review_row
+from profiling.charts.review_charts import trend_chart
 from profiling.demo import kineto, recording
 from profiling.demo.simulation import simulate
 from tests.runs import times

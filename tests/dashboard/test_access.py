@@ -9,8 +9,13 @@ from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
 from profiling.dashboard.access import access_middleware
-from profiling.dashboard.lifecycle import greeting, has_desktop
-from profiling.dashboard.settings import Settings, current_settings
+from profiling.dashboard.settings import (
+    Settings,
+    current_settings,
+    greeting,
+    has_desktop,
+    token_for,
+)
 
 TOKEN = "s3cret+é/="
 SHARED = Settings(host="0.0.0.0", token=TOKEN, base_path="/team")
@@ -110,6 +115,14 @@ def test_a_browser_swaps_the_token_for_a_cookie_and_keeps_its_view():
     ((name, value),) = client.cookies.items()
     forged = {"cookie": f"{name}={value[:-1]}"}
     assert client_for(SHARED).get("/team/", headers=forged).status_code == 401
+
+
+@pytest.mark.parametrize("pasted", [f"{TOKEN} ", f" {TOKEN}\n", f"{TOKEN}\u00a0"])
+def test_white_space_around_a_token_does_not_count(monkeypatch, pasted):
+    response = client_for(SHARED).get("/team/", params={"token": pasted}, headers=PAGE)
+    assert response.status_code == 303
+    monkeypatch.setenv("STALLSCOPE_TOKEN", pasted)
+    assert token_for(shared=True) == TOKEN
 
 
 def test_the_cookie_is_secure_behind_https():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 import plotly.graph_objects as go
 
-from ..catalog.review import ReviewRow
+from ..catalog.review_rows import ReviewRow
 from ..quantities import counted, number
 from .drawing import COLORS, as_text, new_figure
 from .listings import percent_of
