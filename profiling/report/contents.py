@@ -40,7 +40,7 @@ def run_document(run: Run, diagnosis: Diagnosis, show_hosts: bool = False) -> Do
     figures = device_figures(device)
     which = f": {device_names([device])}" if len(run.devices) > 1 else ""
     top = diagnosis.top
-    cost = f"It costs {captions.finding_cost(top)}. " if top and not diagnosis.tentative else ""
+    cost = f"It costs {wording.finding_cost(top)}. " if top and not diagnosis.tentative else ""
     sections = [
         Section(
             title=f"Where the time goes{which}",
@@ -80,7 +80,7 @@ def comparison_document(
             charts=[sources_chart(comparison)],
         ),
         Section(title="Distributions", charts=list(overlaid_distributions(comparison).values())),
-        Section(title="Fixed findings", points=[*map(captions.finding_title, comparison.fixed)]),
+        Section(title="Fixed findings", points=[*map(wording.finding_title, comparison.fixed)]),
         Section(title="Remaining findings", cards=_cards(comparison.remaining)),
         Section(title="New findings", cards=_cards(comparison.new)),
         Section(
@@ -137,7 +137,7 @@ def review_document(rows: Sequence[ReviewRow], show_hosts: bool = False) -> Docu
 
 
 def _cards(findings: Sequence[Finding]) -> list[Card]:
-    return [Card(captions.finding_title(f), captions.finding_lines(f)) for f in findings]
+    return [Card(wording.finding_title(f), wording.finding_lines(f)) for f in findings]
 
 
 def _cluster(run: Run, diagnosis: Diagnosis, show_hosts: bool) -> Iterator[Section]:
