@@ -178,6 +178,7 @@ class Notes:
     owner: str | None = None
     commit: str | None = None
     samples_per_step: float | None = None
+    price_per_device_hour: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

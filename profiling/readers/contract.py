@@ -4,7 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import pandas as pd
+
 from ..model import Device
+from ..notices import Notice
 from .tree import File, Folder
 
 
@@ -19,6 +22,7 @@ class Part:
     # Parts of one device and one worker are profiler cycles. Any other repeat is another run.
     worker: str | None = None
     started: int = 0  # orders cycles and repeated runs; any unit
+    first_step: int | None = None  # where a quick look shows it: later cycles have later steps
     hints: Mapping[str, str | int | None] = field(default_factory=dict)
 
     @property
@@ -36,15 +40,25 @@ class ReadOptions:
 @dataclass(frozen=True)
 class Reading:
     devices: tuple[Device, ...] = ()
-    notices: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    evidence: pd.DataFrame | None = None  # for the reader's `reconcile`; it never reaches the run
 
 
 class Reader(Protocol):
+    """A reader may also have `reconcile(readings: list[Reading]) -> list[Reading]`.
+
+    It gets that reader's readings of a whole run before they are merged, for what shows only
+    across ranks, and returns as many in the same order.
+    """
+
     FORMAT: str  # as users read it
     VERSION: int  # raise it when the same files would give other tables: it keys the cache
 
     def find_parts(self, folder: Folder) -> list[Part]:
-        """The parts anchored at this folder. Opens files only through `folder.probe`."""
+        """The parts anchored at this folder. Looks into files only through `folder.probe`."""
 
     def read_part(self, part: Part, options: ReadOptions) -> Reading:
-        """Salvages what it can, with notices. Raises ProfileError if nothing is left."""
+        """Opens only the part's files and context, and salvages what it can, with notices.
+
+        Raises ProfileError if nothing is left.
+        """

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ProfileError
+from ..notices import Notice
 from .contract import Part
 from .registry import READERS
 from .tree import File, Folder, is_inside_capture, is_within, list_tree, printable, run_folder
@@ -58,7 +59,7 @@ def discover(
     *,
     confined_to: tuple[Path, ...] = (),
     probes: MutableMapping[str, Any] | None = None,
-) -> tuple[list[RunSource], list[str]]:
+) -> tuple[list[RunSource], list[Notice]]:
     """The runs under a folder, or the run that a file belongs to, and notices on the search."""
     target = checked_path(path)
     root = _root_for(target, confined_to)
@@ -165,7 +166,7 @@ def _narrowed_to(target: Path, sources: list[RunSource]) -> list[RunSource]:
     return holders or sources
 
 
-def _apart(target: Path, source: RunSource, notices: list[str]) -> RunSource:
+def _apart(target: Path, source: RunSource, notices: list[Notice]) -> RunSource:
     """before.json without the after.json beside it: only their folder ties such traces together."""
     loose = [
         part
@@ -175,6 +176,10 @@ def _apart(target: Path, source: RunSource, notices: list[str]) -> RunSource:
     named = next((part for part in loose if part.files[0].path == target), None)
     if named is None or all(part.device_id == named.device_id for part in loose):
         return source
-    notices.append("This trace has no rank and is read alone. Its folder opens those beside it.")
+    notices.append(
+        Notice(
+            "search", "This trace has no rank and is read alone. Its folder opens those beside it."
+        )
+    )
     own = (replace(part, device_id=0) for part in loose if part.device_id == named.device_id)
     return replace(source, name=printable(target.name), parts=tuple(own))

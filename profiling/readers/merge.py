@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from ..errors import ProfileError
-from ..model import TABLES, Device, Facts, Run, column
+from ..model import TABLES, Device, Facts, Run, column, long_tables
+from ..notices import Notice
 from ..quantities import id_ranges
 from .contract import Part, Reading
 from .discovery import RunSource
@@ -16,83 +17,115 @@ from .notes import read_notes
 from .registry import READERS
 from .steps import attach_fetches, ready_on_host, rows_by_order
 
+_Cycle = tuple[Part, Device]
+
 
 def merge_readings(source: RunSource, readings: Sequence[Reading]) -> Run:
     """The run, from one reading per part. Raises ProfileError if no part gave a device."""
-    notices = [notice for reading in readings for notice in reading.notices]
-    found: dict[int, dict[str, list[tuple[Part, Device]]]] = defaultdict(lambda: defaultdict(list))
-    for part, reading in sorted(zip(source.parts, readings, strict=True), key=_part_order):
+    pairs = _reconciled(source.parts, readings)
+    notices = [notice for _, reading in pairs for notice in reading.notices]
+    found: dict[int, dict[str, list[_Cycle]]] = defaultdict(lambda: defaultdict(list))
+    precedence = {name: place for place, name in enumerate(READERS)}
+    for part, reading in sorted(pairs, key=lambda p: (precedence[p[0].reader], p[0].started)):
         for device in reading.devices:
             found[device.id][part.reader].append((part, device))
     if not found:
         raise ProfileError(" ".join(notices[:5]) or f"{source.name}: its files hold no data.")
 
     devices: list[Device] = []
-    repeats: list[tuple[Part, Device]] = []
+    repeats: list[_Cycle] = []
     for by_reader in found.values():
         joined = [_join_cycles(cycles, repeats, notices) for cycles in by_reader.values()]
         devices.append(joined[0] if len(joined) == 1 else _join_formats(joined))
     for new_id, (part, device) in enumerate(repeats, start=max(found) + 1):
-        notices.append(
+        text = (
             f"{part.files[0].label}: repeats steps of device {device.id} with other times, "
             f"so it is shown apart, as device {new_id}."
         )
+        notices.append(Notice("mismatch", text))
         devices.append(replace(device, id=new_id, facts=replace(device.facts, rank=None)))
-    devices.sort(key=lambda device: device.id)
     notices += _absent_ranks(devices)
     notes = read_notes(source.notes_file, notices)
-    return Run(
-        name=source.name, devices=tuple(devices), notices=tuple(dict.fromkeys(notices)), notes=notes
+    return Run.from_tables(
+        {device.id: device.facts for device in devices},
+        long_tables(devices),
+        name=source.name,
+        notices=tuple(dict.fromkeys(notices)),
+        notes=notes,
     )
 
 
-def _part_order(pair: tuple[Part, Reading]) -> tuple[int, int]:
-    return list(READERS).index(pair[0].reader), pair[0].started
+def _reconciled(parts: Sequence[Part], readings: Sequence[Reading]) -> list[tuple[Part, Reading]]:
+    readings = list(readings)
+    for name, reader in READERS.items():
+        own = [index for index, part in enumerate(parts) if part.reader == name]
+        if own and (reconcile := getattr(reader, "reconcile", None)):
+            for index, reading in zip(own, reconcile([readings[i] for i in own]), strict=True):
+                readings[index] = reading
+    return list(zip(parts, readings, strict=True))
 
 
-def _join_cycles(
-    cycles: list[tuple[Part, Device]], repeats: list[tuple[Part, Device]], notices: list[str]
-) -> Device:
-    device = cycles[0][1]
-    for part, later in cycles[1:]:
-        known = device.iterations
-        if later.iterations is None or known is None:
-            device = _join_formats([device, later])
-        elif _is_copy(known, later.iterations):
-            notices.append(f"{part.files[0].label}: a copy of steps already read; counted once.")
-        elif later.facts.steps_inferred:
-            device = _append(device, later, int(known["iteration"].max()) + 1)
-        elif later.iterations["iteration"].isin(known["iteration"]).any():
-            repeats.append((part, later))
+def _join_cycles(cycles: list[_Cycle], repeats: list[_Cycle], notices: list[Notice]) -> Device:
+    if len(cycles) == 1:
+        return cycles[0][1]
+    kept: list[tuple[Device, int]] = []  # with what to add to its step numbers
+    without_steps: list[Device] = []
+    numbers: set[int] = set()
+    seen: set[tuple[int, float]] = set()
+    for part, device in cycles:
+        if device.iterations is None:
+            without_steps.append(device)
+            continue
+        own = device.iterations["iteration"].tolist()
+        steps = set(zip(own, device.iterations["duration_ms"].tolist(), strict=True))
+        if kept and steps <= seen:
+            text = f"{part.files[0].label}: a copy of steps already read; counted once."
+            notices.append(Notice("duplicate", text))
+        elif device.facts.steps_inferred or numbers.isdisjoint(own):
+            offset = max(numbers, default=-1) + 1 if device.facts.steps_inferred else 0
+            kept.append((device, offset))
+            numbers.update(number + offset for number in own)
+            seen |= steps
         else:
-            device = _append(device, later, 0)
-    return device
+            repeats.append((part, device))
+    joined = [_one_after_another(kept)] if kept else []
+    return _join_formats(joined + without_steps) if without_steps else joined[0]
 
 
-def _is_copy(known: pd.DataFrame, later: pd.DataFrame) -> bool:
-    key = ["iteration", "duration_ms"]
-    return len(later[key].merge(known[key].drop_duplicates())) == len(later)
+def _one_after_another(cycles: list[tuple[Device, int]]) -> Device:
+    """Each cycle follows at once: the time between cycles was not recorded."""
+    pieces: dict[str, list[pd.DataFrame]] = defaultdict(list)
+    end_ms, free_frame = 0.0, 0
+    for device, step_offset in cycles:
+        shifts = {"start_ms": end_ms, "iteration": step_offset, "frame": free_frame}
+        for name in TABLES:
+            if (table := getattr(device, name)) is None:
+                continue
+            table = table.assign(
+                **{key: table[key] + shifts[key] for key in shifts if key in table}
+            )
+            if name == "frames":
+                parents = table["parent"].mask(table["parent"] >= 0, table["parent"] + free_frame)
+                table = table.assign(id=table["id"] + free_frame, parent=parents)
+            pieces[name].append(table)
+        steps = pieces["iterations"][-1]
+        tails_ms = steps["tail_ms"].fillna(0.0) if "tail_ms" in steps else 0.0
+        end_ms = (steps["start_ms"] + steps["duration_ms"] + tails_ms).max()
+        if device.frames is not None:
+            free_frame = int(pieces["frames"][-1]["id"].max()) + 1
+    tables = {name: _as_one_table(name, own) for name, own in pieces.items()}
+    devices = [device for device, _ in cycles]
+    return Device(id=devices[0].id, facts=_join_facts(devices), **tables)
 
 
-def _append(device: Device, later: Device, number_offset: int) -> Device:
-    """The later cycle follows at once: the time between cycles was not recorded."""
-    assert device.iterations is not None
-    end_ms = (device.iterations["start_ms"] + device.iterations["duration_ms"]).max()
-
-    def joined(first: pd.DataFrame | None, second: pd.DataFrame | None) -> pd.DataFrame | None:
-        if second is None:
-            return first
-        second = second.assign(
-            start_ms=second["start_ms"] + end_ms, iteration=second["iteration"] + number_offset
-        )
-        return pd.concat([first, second], ignore_index=True)
-
-    return replace(
-        device,
-        facts=_join_facts([device, later]),
-        iterations=joined(device.iterations, later.iterations),
-        fetches=joined(device.fetches, later.fetches),
-    )
+def _as_one_table(name: str, cycles: list[pd.DataFrame]) -> pd.DataFrame:
+    if len(cycles) == 1 or name in ("operators", "loaders", "workers"):  # of the whole job
+        return cycles[0]
+    table = pd.concat(cycles, ignore_index=True)
+    if name == "idle_calls":
+        totals = table.groupby("name", as_index=False)[["idle_ms"]].sum()
+        return totals.sort_values("idle_ms", ascending=False, ignore_index=True)
+    return table.drop_duplicates(ignore_index=True) if name == "sources" else table
 
 
 def _join_formats(devices: list[Device]) -> Device:
@@ -150,13 +183,13 @@ def _join_facts(devices: list[Device]) -> Facts:
     known = {
         name: value
         for device in reversed(devices)
-        for name, value in asdict(device.facts).items()
+        for name, value in vars(device.facts).items()
         if value not in (None, ())
     }
     return Facts(**known)
 
 
-def _absent_ranks(devices: list[Device]) -> list[str]:
+def _absent_ranks(devices: list[Device]) -> list[Notice]:
     world_size = max((device.facts.world_size or 0 for device in devices), default=0)
     ranks = {device.facts.rank for device in devices} - {None}
     if not ranks or len(ranks) >= world_size:
@@ -164,4 +197,5 @@ def _absent_ranks(devices: list[Device]) -> list[str]:
     # A damaged world size must not cost memory.
     absent = [rank for rank in range(min(world_size, 2**20)) if rank not in ranks]
     which = f"rank {absent[0]} is" if len(absent) == 1 else f"ranks {id_ranges(absent)} are"
-    return [f"{len(ranks)} of {world_size} ranks were captured; {which} absent."]
+    text = f"{len(ranks)} of {world_size} ranks were captured; {which} absent."
+    return [Notice("ranks_absent", text)]

@@ -1,6 +1,7 @@
 """The readers, in the order in which they claim files and in which their tables win a merge."""
 
 from ..errors import ProfileError
+from ..notices import Notice
 from . import cluster_analysis, kineto, mindspore, msprof, recording, torch_npu
 from .contract import Part, Reader, Reading, ReadOptions
 
@@ -19,6 +20,11 @@ def read_part(part: Part, options: ReadOptions) -> Reading:
     try:
         return READERS[part.reader].read_part(part, options)
     except ProfileError as error:
-        return Reading(notices=(str(error),))
+        return Reading(notices=(Notice("unreadable", str(error)),))
     except OSError as error:
-        return Reading(notices=(f"{part.files[0].label}: cannot be read ({error.strerror}).",))
+        return unreadable(part, error.strerror)
+
+
+def unreadable(part: Part, cause: str | None) -> Reading:
+    text = f"{part.files[0].label}: cannot be read ({cause})."
+    return Reading(notices=(Notice("unreadable", text),))

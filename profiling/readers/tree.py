@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable, Iterator, MutableMapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from ..limits import MAX_FOLDER_DEPTH
+from ..notices import Notice
 
 T = TypeVar("T")
 
@@ -65,6 +66,14 @@ class File:
     def name(self) -> str:
         return self.path.name
 
+    def open(self) -> BinaryIO:
+        """For a quick look while runs are listed: from a bucket, only what is read is fetched."""
+        return self.path.open("rb")
+
+    def fetched(self) -> Path:
+        """The path, once the whole file is there."""
+        return self.path
+
     @property
     def label(self) -> str:
         """How messages name it: relative to its run, so that no server path is shown."""
@@ -102,7 +111,8 @@ class Folder:
     def probe(self, file: File, look: Callable[[File], T]) -> T:
         """`look(file)`, remembered until the file changes, so that a rescan opens nothing.
 
-        The result must be made of JSON's own types: the catalog stores it.
+        `look` reads through `file.open()` or `file.fetched()`. Its result must be made of JSON's
+        own types: the catalog stores it.
         """
         key = f"{look.__name__}:{file.size}:{file.mtime_ns}:{file.path}"
         if key not in self.probes:
@@ -117,21 +127,21 @@ def list_tree(
     confined_to: tuple[Path, ...] = (),
     probes: MutableMapping[str, Any] | None = None,
     one_run: bool = False,
-) -> tuple[Folder, list[str]]:
+) -> tuple[Folder, list[Notice]]:
     """List `root`, with notices on what was left out.
 
     With `confined_to` (resolved paths), links that lead out of those folders are not followed.
     With `one_run`, subfolders that are no piece of the run at `root` are left out.
     """
-    notices: list[str] = []
+    notices: list[Notice] = []
     top = Folder(root, probes={} if probes is None else probes)
     pending = [(top, 0)]
     linked: list[tuple[Folder, int]] = []
-    seen: set[tuple[int, int]] = set()
+    seen: set[object] = set()
 
     def skip(path: Path, reason: str) -> None:
         name = root.name if path == root else path.relative_to(root).as_posix()
-        notices.append(f"{printable(name)}: skipped, {reason}.")
+        notices.append(Notice("search", f"{printable(name)}: skipped, {reason}."))
 
     def add(folder: Folder, entry: os.DirEntry[str], depth: int) -> None:
         path = folder.path / entry.name
@@ -163,9 +173,11 @@ def list_tree(
             continue
         try:
             status = folder.path.stat()
-            if (status.st_dev, status.st_ino) in seen:
+            # Some Windows drives and network mounts give every folder the number 0.
+            identity = (status.st_dev, status.st_ino) if status.st_ino else folder.path.resolve()
+            if identity in seen:
                 continue
-            seen.add((status.st_dev, status.st_ino))
+            seen.add(identity)
             with os.scandir(folder.path) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
         except OSError as error:
