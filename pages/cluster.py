@@ -27,8 +27,8 @@ cluster = view.catalog.remember(view.source, f"cluster {id(run)}", lambda: align
 
 def select_cell(point: dict[str, Any]) -> None:
     device, step = widgets.clicked(point)
-    link.choose("device", device)
-    link.choose("step", step)
+    link.choose(device=device)
+    link.choose(step=step)
 
 
 if cluster is None:
@@ -80,13 +80,13 @@ else:
     widgets.click_chart(
         one_step_chart(cluster, step, rows, view.device.id),
         f"All {noun}s in one step",
-        on_click=lambda point: link.choose("device", point["x"]),
+        on_click=lambda point: link.choose(device=point["x"]),
     )
     if own_steps is not None:
         widgets.section(f"{capitalized(device_names([view.device]))} over all steps")
         widgets.click_chart(
             steps_chart(own_steps.between(step_range), findings),
             f"One {noun} over all steps",
-            on_click=lambda point: link.choose("step", widgets.clicked(point)[0]),
+            on_click=lambda point: link.choose(step=widgets.clicked(point)[0]),
         )
     widgets.table(devices_table(run, diagnosis), "Devices")

@@ -51,7 +51,7 @@ else:
         widgets.click_chart(
             figure,
             "Time per step by cause",
-            lambda point: link.choose("step", widgets.clicked(point)[0]),
+            lambda point: link.choose(step=widgets.clicked(point)[0]),
         )
     if len(whole) > 1:
         with st.container(horizontal=True, vertical_alignment="center"):
@@ -77,19 +77,11 @@ else:
     chosen_first = sorted(models, key=lambda own: own is not steps)
     listed = pd.concat(slow_steps_table(device, own, slowest[own]) for own in chosen_first)
 
-    def open_listed() -> None:
-        if (row := widgets.clicked_row("slowest")) is not None:
-            step = [step for own in chosen_first for step in slowest[own]][row]
-            if step.model != view.model:
-                link.choose("model", step.model)
-            link.choose("step", step.iteration)
-
     widgets.table(
-        listed.reset_index(drop=True),
+        listed,
         "Slowest steps",
-        key="slowest",
-        on_select=open_listed,
-        selection_mode="single-cell",
+        ids=[(step.model, step.iteration) for own in chosen_first for step in slowest[own]],
+        on_click=lambda id_: link.choose(model=id_[0], step=id_[1]),
     )
     if gaps:
         widgets.section("Long gaps between steps", "A ranking by duration cannot see these.")

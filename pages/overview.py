@@ -49,7 +49,7 @@ if len(run.devices) > 1 and any(timing.wall_ms for timing in diagnosis.timings.v
     widgets.click_chart(
         devices_chart(diagnosis.timings, device_noun(run.devices), device.id),
         "Each device's wall time by cause",
-        on_click=lambda point: link.choose("device", point["x"]),
+        on_click=lambda point: link.choose(device=point["x"]),
     )
     widgets.table(devices_table(run, diagnosis), "Devices")
 

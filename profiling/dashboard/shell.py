@@ -1,10 +1,10 @@
 """What surrounds every page: navigation, the sidebar, loading and errors."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import streamlit as st
-from streamlit.navigation.page import StreamlitPage
 
 from ..catalog import Catalog
 from ..charts.markdown import plain
@@ -13,21 +13,18 @@ from ..readers.discovery import LOOKED_FOR
 from ..wording import device_names
 from . import link, sidebar, sources, widgets
 from .settings import Settings
-from .view import load_with_progress
+from .view import View, load_with_progress
 
-# File, title, icon and the question that the page answers.
+# File, title and icon.
 _RUN_PAGES = (
-    ("overview", "Overview", "dashboard", "Is this run waiting, and why?"),
-    ("get_next", "Get-next", "hourglass_top", "How long does each step wait?"),
-    ("device_queue", "Device queue", "stacks", "Does the pipeline keep up?"),
-    ("iterations", "Iterations", "bar_chart", "Which steps were slow, and why?"),
-    ("operators", "Operators", "account_tree", "Which operator starves it?"),
-    ("cluster", "Cluster", "grid_on", "Who holds the others up?"),
+    ("overview", "Overview", "dashboard"),
+    ("get_next", "Get-next", "hourglass_top"),
+    ("device_queue", "Device queue", "stacks"),
+    ("iterations", "Iterations", "bar_chart"),
+    ("operators", "Operators", "account_tree"),
+    ("cluster", "Cluster", "grid_on"),
 )
-_TEAM_PAGES = (
-    ("compare", "Compare", "compare_arrows", "Did the change help?"),
-    ("review", "Review", "leaderboard", "Where does the team lose most?"),
-)
+_TEAM_PAGES = (("compare", "Compare", "compare_arrows"), ("review", "Review", "leaderboard"))
 
 # Drawn here: Streamlit would fetch a named page icon from a font service.
 _SVG = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {0} 32" width="{0}">{1}</svg>'
@@ -37,34 +34,31 @@ _BARS = (
 )
 _NAME = '<text x="36" y="26" style="font: 700 20px sans-serif" fill="#2B8CCB">Stallscope</text>'
 _ICON, _LOGO = _SVG.format(32, _BARS), _SVG.format(165, _BARS + _NAME)
-# The theme has no setting for them, and on a laptop the Review's table needs the room.
-_NARROW_MARGINS = "<style>.stMainBlockContainer { padding-inline: min(2.5rem, 4vw) }</style>"
+# These change what the figures mean, so they stand beside the answer.
+_URGENT = ("unreadable", "damaged", "cut_off", "bad_notes", "lost_events")
+_MOST_URGENT = 2
 
 
 def run_dashboard(pages_folder: Path, settings: Settings) -> None:
-    st.set_page_config(page_icon=_ICON, layout="wide", initial_sidebar_state=320)
-    st.logo(_LOGO, size="large")
-    st.html(_NARROW_MARGINS)
-    pages = [
-        st.Page(
+    pages = st.session_state["pages"] = {
+        file: st.Page(
             pages_folder / f"{file}.py",
             title=title,
             icon=f":material/{icon}:",
             url_path=file,
             default=file == "overview",
-            help=question,
         )
-        for file, title, icon, question in (*_RUN_PAGES, *_TEAM_PAGES)
-    ]
-    st.session_state["overview_page"] = pages[0]
-    page = st.navigation(pages, expanded=True)
-    st.set_page_config(page_title=f"{page.title} · Stallscope")
-    link.adopt_url()
+        for file, title, icon in (*_RUN_PAGES, *_TEAM_PAGES)
+    }
+    # Streamlit's own menu drops the selection from the URL, and restoring it costs Back a press.
+    page = st.navigation(list(pages.values()), position="hidden")
+    st.set_page_config(f"{page.title} · Stallscope", _ICON, "wide", initial_sidebar_state=320)
+    st.logo(_LOGO, size="large")
+    st.html(f"<style>{widgets.web_file('page.css')}</style>")
     try:
-        _draw(page, settings, about_one_run=pages.index(page) < len(_RUN_PAGES))
+        _draw(page, list(pages.values()), settings)
     except ProfileError as error:
         st.error(plain(str(error)), title="This cannot be read", icon=":material/error:")
-    link.write_url()
 
 
 def show_failure(error: Exception) -> bool:
@@ -78,43 +72,77 @@ def show_failure(error: Exception) -> bool:
     return True
 
 
-def _draw(page: StreamlitPage, settings: Settings, about_one_run: bool) -> None:
-    run_picker, view_pickers, switches = (st.sidebar.container() for _ in range(3))
-    st.title(page.title, anchor=False)
-    with st.sidebar:
+def _draw(page: st.Page, pages: list[st.Page], settings: Settings) -> None:
+    menu, run_picker, view_pickers, switches, controls, unseen = (
+        st.sidebar.container(gap="xxsmall" if position == 0 else "small") for position in range(6)
+    )
+    st.session_state.pop("view", None)
+    heading = st.container(horizontal=True, vertical_alignment="center", gap="medium")
+    heading.title(page.title, anchor=False, width="content")
+    # One block for all that comes and goes, so that the page below it keeps its place.
+    with (alerts := st.container()):
+        link.begin()
+        with controls:
+            sources.source_controls(settings)
         catalog = st.session_state["catalog"] = sources.viewer_catalog(settings)
+    source = None
+    if catalog is not None and catalog.sources() and pages.index(page) < len(_RUN_PAGES):
+        with run_picker:
+            source = sidebar.pick_run(catalog)
+        with unseen:
+            link.assume("run", source.name)
+    for each in pages:
+        menu.page_link(each, query_params=link.choices(), width="stretch")
+    if catalog is None:
+        return
     if not catalog.sources():
         _no_runs(catalog)
         return
-    context = ":violet-badge[Synthetic demo data] " * sources.is_demo(catalog, settings)
-    if not about_one_run:
-        _caption(context)
+    demo = ":violet-badge[Synthetic demo data] " * (not settings.paths and sources.is_served())
+    if source is None:
+        if demo:
+            heading.markdown(demo)
         page.run()
         widgets.notices(catalog.notices)
         return
 
-    with run_picker:
-        source = sidebar.pick_run(catalog)
     with switches:
         source, following = sidebar.follow_switch(catalog, source)
-    run, diagnosis = load_with_progress(catalog, source, following)
+    with alerts:
+        if following:
+            sidebar.offer_new_start(catalog, source)
+        run, diagnosis = load_with_progress(catalog, source, following)
     with view_pickers:
         view = st.session_state["view"] = sidebar.pick_view(catalog, source, run, diagnosis)
-    link.write_url()
-
-    words = [run.name, " + ".join(source.formats), device_names([view.device])]
-    with st.container(horizontal=True, vertical_alignment="center"):
-        _caption(context + plain(" · ".join(words)))
-        if view.step_range is not None:
-            label = "Steps {:,}–{:,} · Reset".format(*view.step_range)
-            st.button(label, icon=":material/close:", on_click=link.choose, args=("steps", None))
+    with heading:
+        _selection_line(view, demo)
+    with alerts:
+        lesser = _urgent_notices([*run.notices, *([] if sources.is_served() else catalog.notices)])
     page.run()
-    widgets.notices([*run.notices, *catalog.notices])
+    widgets.notices([*lesser, *(catalog.notices if sources.is_served() else [])])
 
 
-def _caption(text: str) -> None:
-    if text:
-        st.caption(text)
+def _selection_line(view: View, badge: str) -> None:
+    words = [view.run.name, " + ".join(view.source.formats), device_names([view.device])]
+    words += [f"model {view.model}"] * view.has_models
+    upload = ":violet-badge[Your upload] " * (link.get("upload") is not None)
+    st.caption(badge + upload + plain(" · ".join(words)), width="content")
+    if view.step_range is not None:
+        st.button(
+            f"{view.steps_label.capitalize()} · Reset",
+            icon=":material/close:",
+            on_click=lambda: link.choose(steps=None),
+        )
+
+
+def _urgent_notices(notices: Sequence[str]) -> list[str]:
+    """Shows the first few, and returns all others."""
+    urgent = [notice for notice in notices if getattr(notice, "code", None) in _URGENT]
+    if shown := urgent[:_MOST_URGENT]:
+        more = len(urgent) - len(shown)
+        lines = [*shown, *[f"{more:,} more like these are listed at the foot."] * (more > 0)]
+        st.warning("  \n".join(map(plain, lines)), icon=":material/warning:")
+    return [notice for notice in notices if notice not in shown]
 
 
 def _no_runs(catalog: Catalog) -> None:

@@ -1,4 +1,4 @@
-"""The sidebar's pickers for run, device, model and range, and the Follow switch."""
+"""The sidebar's pickers for run, device, model and steps, and the Follow switch."""
 
 import streamlit as st
 
@@ -11,7 +11,7 @@ from ..diagnosis import Diagnosis
 from ..model import Device, Run
 from ..quantities import id_ranges
 from ..wording import device_noun
-from . import link
+from . import link, widgets
 from .view import View
 
 FOLLOW_INTERVAL_S = 3
@@ -20,85 +20,110 @@ FOLLOW_INTERVAL_S = 3
 def pick_run(
     catalog: Catalog, choice: str = "run", label: str = "Run", default: str | None = None
 ) -> RunSource:
-    names = [source.name for source in catalog.sources()]
     wanted = link.get(choice)
-    if wanted is not None and wanted not in names:
-        names = [source.name for source in catalog.sources(refresh=True)] or names
-    if wanted is not None and wanted not in names:
-        st.warning(f"The link's run, {plain(wanted)}, is not here. This is another.")
-        link.choose(choice, None)
-    name = link.pick(choice, label, names, default or names[0], help="One profiled job.")
-    return catalog.source(name) or catalog.sources()[0]
+    if wanted is not None and catalog.source(wanted) is None:
+        catalog.sources(refresh=True)
+    sources = {source.name: source for source in catalog.sources()}
+    names = list(sources)
+    # An old link may name a part of a run, such as one loader's folder.
+    if wanted is not None and (found := catalog.source(wanted)) is not None:
+        return sources[link.bound(choice, st.selectbox, label, found.name, options=names)]
+    if default is None:
+        # A new run that sorts first must not take the place of the one on screen.
+        default = st.session_state.get("first_run")
+        default = st.session_state["first_run"] = default if default in sources else names[0]
+    absent = f"The link's run, {wanted}, is not here. This is {default}."
+    return sources[link.pick(choice, label, names, default, absent=absent)]
 
 
 def follow_switch(catalog: Catalog, source: RunSource) -> tuple[RunSource, bool]:
     """The run as it is now, if the viewer follows it."""
-    st.session_state["follow"] = following = link.get("follow") == "1"
-    st.toggle(
-        "Follow",
-        key="follow",
-        help="Refresh every few seconds while the run's files grow.",
-        on_change=lambda: link.keep("follow", 1 if st.session_state["follow"] else None),
-    )
-    if following:
-        source = catalog.refreshed(source)
-        st.session_state["just_drawn"] = True
-        _watch(catalog, source)
-    return source, following
+    if not link.switch("follow", "Follow"):
+        st.session_state.pop("runs_before", None)
+        return source, False
+    source = catalog.refreshed(source)
+    st.session_state["just_drawn"] = True
+    _watch(catalog, source, _names(catalog))
+    return source, True
+
+
+def offer_new_start(catalog: Catalog, shown: RunSource) -> None:
+    """Under Follow, a restarted job writes another run. The viewer decides when to go there."""
+    before = st.session_state.get("runs_before")
+    if before is None or before[0] != shown.name:
+        before = st.session_state["runs_before"] = shown.name, _names(catalog)
+    if new := sorted(_names(catalog) - before[1]):
+        name = max(reversed(new), key=lambda name: _folder(name) == _folder(shown.name))
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.info(f"A new run has started: {plain(name)}.", icon=":material/fiber_new:")
+            st.button("Open it", on_click=lambda: link.choose(run=name))
 
 
 def pick_view(catalog: Catalog, source: RunSource, run: Run, diagnosis: Diagnosis) -> View:
-    worst, noun = diagnosis.worst_device, device_noun(run.devices).capitalize()
+    worst, noun = diagnosis.worst_device, device_noun(run.devices)
     top = None if diagnosis.tentative else diagnosis.top
-    marked = len(run.devices) > 1 and top is not None and bool(top.devices)
-    ids, wanted = [device.id for device in run.devices], link.get("device")
-    if wanted is not None and wanted not in map(str, ids):
-        st.warning(f"This run has no device {plain(wanted)}. Its devices: {id_ranges(ids)}.")
+    marked = worst if len(run.devices) > 1 and top is not None and top.devices else None
+    ids = [device.id for device in run.devices]
     device = run.device(
         link.pick(
             "device",
             "Device",
             ids,
             worst,
-            format_func=lambda id_: f"{noun} {id_}" + " ▲ worst" * (marked and id_ == worst),
-            help="The rank where the profile gives one, else the device number.",
+            format_func=lambda id_: f"{noun.capitalize()} {id_}" + " ▲ worst" * (id_ == marked),
+            absent=f"This run has no device {link.get('device')}. Its devices: {id_ranges(ids)}. "
+            f"This is {noun} {worst}.",
         )
     )
-    steps = _pick_model(device)
+    steps = _pick_model(device, diagnosis)
     return View(
         catalog=catalog,
         source=source,
         run=run,
-        diagnosis=diagnosis,
+        run_diagnosis=diagnosis,
         device=device,
         model_steps=steps,
         step_range=_pick_range(device, steps),
     )
 
 
-@st.fragment(run_every=FOLLOW_INTERVAL_S)
-def _watch(catalog: Catalog, shown: RunSource) -> None:
+def _names(catalog: Catalog) -> set[str]:
+    return {source.name for source in catalog.sources()}
+
+
+def _folder(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+@st.fragment
+def _watch(catalog: Catalog, shown: RunSource, names: set[str]) -> None:
+    widgets.tick_every(FOLLOW_INTERVAL_S)
     # Not in the page's own run: files that never stop growing would never get drawn.
     if st.session_state.pop("just_drawn", False):
         return
-    if source_key(catalog.refreshed(shown)) != source_key(shown):
+    if source_key(catalog.refreshed(shown)) != source_key(shown) or _names(catalog) != names:
         st.rerun()
 
 
-def _pick_model(device: Device) -> Steps | None:
-    main = main_steps(device)
+def _pick_model(device: Device, diagnosis: Diagnosis) -> Steps | None:
+    """The model of the device's top finding is preselected, or else the one that takes longest."""
+    main, wanted = main_steps(device), link.get("model")
     models = {steps.model: steps for steps in reversed(steps_by_model(device))}
+    absent = f"This device has no model {wanted}."
     if main is None or len(models) < 2:
-        link.keep("model", None)
+        if wanted is not None and wanted not in map(str, models):
+            link.warn(f"{absent} All its steps are shown.", "model")
         return main
+    found = (f.model for f in diagnosis.losses if f.concerns(device.id) and f.model in models)
+    default = next(found, main.model)
     return models[
         link.pick(
             "model",
             "Model",
             list(reversed(models)),
-            main.model,
+            default,
             format_func=lambda model: model_name(device, models[model]),
-            help="A compiled graph. The one that takes most time is preselected.",
+            absent=f"{absent} This is model {default}.",
         )
     ]
 
@@ -109,31 +134,75 @@ def _pick_range(device: Device, steps: Steps | None) -> StepRange | None:
     elif device.batches is not None and len(device.batches):
         whole = int(device.batches["batch"].min()), int(device.batches["batch"].max())
     else:
+        if link.get("steps") is not None:
+            link.warn("This device has no steps, so the link's range is not used.", "steps")
         return None
-    first, last = link.get_range() or whole
-    chosen = max(first, whole[0]), min(last, whole[1])
-    if chosen[0] > chosen[1] or (chosen != whole and steps and not len(steps.between(chosen))):
-        chosen = whole
-    if chosen == whole:
-        link.keep("steps", None)
+    chosen = _linked_range(whole, steps)
     if whole[0] < whole[1]:
-        key = f"range_{whole}"
-        st.session_state[key] = chosen
-        st.slider(
-            "Steps",
-            *whole,
-            key=key,
-            help="Figures and charts follow this range. You can also drag across a chart.",
-            on_change=lambda: _take_range(st.session_state.get(key, chosen), chosen, whole),
-        )
+        with st.container(gap=None):
+            link.bound(
+                "steps",
+                st.text_input,
+                "Steps",
+                link.get("steps") or "",
+                _as_linked,
+                placeholder=f"All, {whole[0]}-{whole[1]}. Type a range",
+            )
+            _range_slider(chosen, whole)
     return None if chosen == whole else chosen
 
 
-def _take_range(sent: StepRange, drawn: StepRange, whole: StepRange) -> None:
-    """While a run grows, the browser may send a slider that is out of date, touched or not."""
-    if sent == drawn:
-        return
-    if sent == whole:
-        link.choose("steps", None)
-    else:
-        link.choose_range(*sent)
+def _as_linked(typed: str) -> str:
+    ends = link.parse_range(typed)
+    if ends is None:
+        return "" if typed.strip().lower() == "all" else typed.strip()
+    return "-".join("" if end is None else str(end) for end in ends)
+
+
+def _linked_range(whole: StepRange, steps: Steps | None) -> StepRange:
+    text = link.get("steps")
+    if text is None:
+        return whole
+    ends = link.parse_range(text)
+    if ends is None:
+        example = "Type one as 10-30, or as 10- for all from step 10 on."
+        link.warn(f"“{text}” is no range of steps, so all are shown. {example}", "steps")
+        return whole
+    wanted = whole[0] if ends[0] is None else ends[0], whole[1] if ends[1] is None else ends[1]
+    first, last = max(wanted[0], whole[0]), min(wanted[1], whole[1])
+    recorded = f"This device has steps {whole[0]:,}–{whole[1]:,}"
+    if first > last or (steps and not ((steps.numbers >= first) & (steps.numbers <= last)).any()):
+        link.warn(f"{recorded}, and none in {text}. All its steps are shown.", "steps")
+        return whole
+    if (first, last) != wanted:
+        link.warn(f"{recorded}, so of {text} only {first:,}–{last:,} are shown.", "steps")
+    return first, last
+
+
+def _range_slider(chosen: StepRange, whole: StepRange) -> None:
+    end, following = whole[1], link.get("follow") == "1"
+    if following:
+        # A slider with a new end is a new slider, and a drag on the old one would be lost.
+        end = st.session_state.get("slider_end", 0)
+        if not whole[1] <= end <= 4 * whole[1]:
+            end = st.session_state["slider_end"] = _round_up(2 * whole[1])
+    pinned = (link.parse_range(link.get("steps") or "") or (None, None))[1] is not None
+    value = chosen[0], chosen[1] if pinned and chosen != whole else end
+    key = f"range {whole[0]} {end}"
+
+    def take() -> None:
+        first, last = st.session_state[key]
+        first = min(first, whole[1])
+        if last < whole[1]:
+            link.choose(steps=f"{first}-{last}")
+        else:
+            link.choose(steps=None if first == whole[0] else f"{first}-")
+
+    if st.session_state.get(key) != value:
+        st.session_state[key] = value
+    st.slider("Range", whole[0], end, key=key, on_change=take, label_visibility="collapsed")
+
+
+def _round_up(number: int) -> int:
+    unit = 10 ** (len(str(number)) - 1)
+    return int(-(-number // unit) * unit)

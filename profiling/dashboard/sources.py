@@ -1,14 +1,18 @@
-"""Which runs a viewer sees: the served folders or the demo, a typed path, or their own upload."""
+"""Which runs a viewer sees: the served folders or the demo, a typed path, or their own upload.
+
+A new source is tried before it is chosen, so one that fails leaves the selection as it was.
+"""
 
 import threading
 from functools import lru_cache
 from pathlib import Path
 
 import streamlit as st
-from streamlit.runtime.uploaded_file_manager import UploadedFile
+from streamlit.typing import UploadedFile
 
 from ..catalog import Catalog, unpack_upload
 from ..catalog.demo_folder import demo_folder
+from ..catalog.opening import no_profile_error
 from ..catalog.unpacking import Unpacked
 from ..charts.markdown import plain
 from ..errors import ProfileError
@@ -30,61 +34,142 @@ def served_roots(settings: Settings) -> tuple[Path, ...]:
         return ()
 
 
-def viewer_catalog(settings: Settings) -> Catalog:
-    """Draws the controls for other sources. A source that fails is reported and passed over."""
-    typed = link.get("path") if settings.may_open_paths else None
+def source_controls(settings: Settings) -> None:
+    typed = link.get("path") or ""
     if settings.may_open_paths:
-        st.session_state["typed_path"] = typed or ""
+        if st.session_state.get("path_shown") != typed or "typed_path" not in st.session_state:
+            st.session_state.update(typed_path=typed, path_shown=typed)
         st.text_input(
             "Open a folder or archive",
             key="typed_path",
             placeholder="Path on this machine",
             on_change=_open_typed_path,
+            args=(settings,),
         )
+    key = f"uploader {st.session_state.get('uploaders', 0)}"
     with st.expander("Upload a run"):
-        upload = st.file_uploader(
-            "A .zip or .tar.gz of a run, or one trace",
-            help="Only you see it, and it is deleted after you leave.",
+        st.file_uploader(
+            "A .zip or .tar.gz of a run, or one trace. Only you see it, until you reload or leave.",
+            key=key,
+            on_change=_open_upload,
+            args=(key, settings),
         )
+
+
+def viewer_catalog(settings: Settings) -> Catalog | None:
+    """The source that the link names. If it cannot be had, the page says why and shows no other."""
+    _show_refusal()
+    name, typed = link.get("upload"), link.get("path")
     try:
-        if (uploaded := _uploaded_catalog(upload, settings)) is not None:
-            return uploaded
-        if typed:
+        if name is not None:
+            upload = st.session_state.get("upload")
+            if upload is None or upload.name != name:
+                raise ProfileError(
+                    f"The upload {name} is gone: an upload lasts until its page is reloaded or "
+                    "closed, and nobody else can see it. Upload it again."
+                )
+            return _unpacked(upload.file_id, upload, settings.fetch_label)[0]
+        if typed is not None:
+            if not settings.may_open_paths:
+                raise ProfileError(f"This server opens only its own folders, and not {typed}.")
             return _shared((typed,), settings.fetch_label, False)
     except ProfileError as error:
-        st.error(plain(str(error)))
+        st.warning(plain(str(error)), title="This link cannot be opened", icon=":material/warning:")
+        st.button("Show this server's runs", on_click=lambda: link.choose(upload=None, path=None))
+        return None
     return served_catalog(settings)
 
 
-def is_demo(catalog: Catalog, settings: Settings) -> bool:
-    return not settings.paths and catalog is served_catalog(settings)
+def is_served() -> bool:
+    return link.get("upload") is None and link.get("path") is None
 
 
-def _uploaded_catalog(upload: UploadedFile | None, settings: Settings) -> Catalog | None:
-    file_id = None if upload is None else upload.file_id
-    if file_id != st.session_state.get("upload_id"):
-        outcome = None if upload is None else _open_upload(upload, settings)
-        st.session_state.update(upload_id=file_id, upload=outcome)
-        # Not in a callback: those of the last run's pickers may come after it and undo it.
-        link.choose("run", None)
-    outcome = st.session_state.get("upload")
-    if isinstance(outcome, str):
-        raise ProfileError(outcome)
-    return None if outcome is None else outcome[0]
-
-
-def _open_upload(upload: UploadedFile, settings: Settings) -> tuple[Catalog, Unpacked] | str:
-    """The catalog and what keeps its files, or why not: a bad archive is unpacked only once."""
+def _open_upload(key: str, settings: Settings) -> None:
+    upload = st.session_state[key]
+    st.session_state.pop("refusal", None)
+    if upload is None:
+        if st.session_state.pop("upload_refused", False):
+            return
+        _forget_upload()
+        link.choose(upload=None)
+        return
     try:
-        unpacked = unpack_upload(upload.name, upload)
+        _unpacked(upload.file_id, upload, settings.fetch_label)
     except ProfileError as error:
-        return str(error)
-    return Catalog([unpacked.path], fetch_label=settings.fetch_label, confined=True), unpacked
+        st.session_state["upload_refused"] = True
+        _refuse("The upload was not opened", error)
+    else:
+        st.session_state.update(upload=upload, upload_refused=False)
+        link.choose(upload=upload.name, path=None, run=None)
 
 
-def _open_typed_path() -> None:
-    link.choose("path", st.session_state["typed_path"].strip().strip("\"'") or None)
-    link.choose("run", None)
+def _open_typed_path(settings: Settings) -> None:
+    typed = st.session_state["typed_path"].strip().strip("\"'")
+    st.session_state.pop("refusal", None)
+    if not typed:
+        link.choose(path=None)
+        return
+    try:
+        catalog = _shared((typed,), settings.fetch_label, False)
+        if not catalog.sources(refresh=True) and link.get("follow") != "1":
+            raise no_profile_error(typed, list(catalog.notices))
+        _read_if_single(catalog)
+    except ProfileError as error:
+        _refuse("The path was not opened", error)
+    else:
+        _forget_upload()
+        link.choose(path=typed, upload=None)
+
+
+def _forget_upload() -> None:
+    _unpacked.clear()
+    st.session_state.pop("upload", None)
+    # Only a new key empties an uploader.
+    st.session_state["uploaders"] = st.session_state.get("uploaders", 0) + 1
+
+
+def _refuse(title: str, error: ProfileError) -> None:
+    st.session_state["refusal"] = title, str(error), link.choices()
+
+
+def _show_refusal() -> None:
+    """Until the viewer chooses something else."""
+    title, cause, then = st.session_state.get("refusal", (None, "", {}))
+    if title is not None and (then | link.choices()) == then:
+        st.error(
+            plain(f"{cause} What you had open is still shown."),
+            title=title,
+            icon=":material/error:",
+        )
+    else:
+        st.session_state.pop("refusal", None)
+
+
+@st.cache_resource(
+    scope="session",
+    max_entries=1,
+    on_release=lambda opened: opened[1].remove(),
+    show_spinner="Reading the upload",
+)
+def _unpacked(
+    file_id: str, _upload: UploadedFile, fetch_label: str | None
+) -> tuple[Catalog, Unpacked]:
+    unpacked = unpack_upload(_upload.name, _upload)
+    try:
+        catalog = Catalog([unpacked.path], fetch_label=fetch_label, confined=True)
+        if not catalog.sources():
+            raise no_profile_error(_upload.name, list(catalog.notices))
+        _read_if_single(catalog)
+    except ProfileError:
+        unpacked.remove()
+        raise
+    return catalog, unpacked
+
+
+def _read_if_single(catalog: Catalog) -> None:
+    if len(sources := catalog.sources()) == 1:
+        with st.spinner("Reading the profile"):
+            catalog.load(sources[0])
 
 
 def _shared(paths: tuple[str, ...], fetch_label: str | None, confined: bool) -> Catalog:

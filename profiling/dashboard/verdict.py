@@ -87,5 +87,5 @@ def finding_cards(view: View) -> None:
 
 
 def _show(finding: Finding, device_id: int) -> None:
-    link.choose("device", device_id if finding.concerns(device_id) else finding.devices[0])
-    link.choose("model", finding.model)
+    link.choose(device=device_id if finding.concerns(device_id) else finding.devices[0])
+    link.choose(model=finding.model)

@@ -1,16 +1,21 @@
-"""What a page draws: the chosen run, device, model and range, with the run's diagnosis."""
+"""What a page draws: the selection, resolved to a run, device, model and range."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import streamlit as st
 
 from ..analysis.figures import DeviceFigures, device_figures
-from ..analysis.steps import StepRange, Steps, main_steps
+from ..analysis.steps import StepRange, Steps, main_steps, steps_by_model
 from ..catalog import Catalog, RunSource
 from ..catalog.review_rows import diagnosis_of
 from ..diagnosis import Diagnosis, Finding
 from ..model import Device, Run
+from ..wording import device_noun
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,10 +23,15 @@ class View:
     catalog: Catalog
     source: RunSource
     run: Run
-    diagnosis: Diagnosis
+    run_diagnosis: Diagnosis  # of all steps
     device: Device
     model_steps: Steps | None  # all of the chosen model's
     step_range: StepRange | None
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        """Of the chosen steps."""
+        return self.run_diagnosis
 
     @cached_property
     def steps(self) -> Steps | None:
@@ -32,35 +42,64 @@ class View:
     def model(self) -> int | None:
         return None if self.model_steps is None else self.model_steps.model
 
+    @property
+    def has_models(self) -> bool:
+        return len(steps_by_model(self.device)) > 1
+
+    @property
+    def steps_label(self) -> str:
+        if self.step_range is None:
+            return "all steps"
+        first, last = self.step_range
+        return f"step {first:,}" if first == last else f"steps {first:,}–{last:,}"
+
+    def name_of_file(self, *, device: bool = True, steps: bool = True) -> str:
+        """The selection as the start of a download's name, less what the download ignores."""
+        noun, ranged = device_noun(self.run.devices), steps and self.step_range
+        words = [
+            self.run.name,
+            f"{noun}-{self.device.id}" if device else f"all-{noun}s",
+            f"model-{self.model}" if steps and self.has_models else "",
+            "steps-{}-{}".format(*ranged) if ranged else "all-steps",
+        ]
+        return "_".join(filter(None, words))
+
+    @property
+    def file_stem(self) -> str:
+        return self.name_of_file()
+
+    def remember(self, name: str, compute: Callable[[], T]) -> T:
+        """`compute()`, once for this selection and all viewers, until the run's files change."""
+        key = f"{name} {id(self.run)} {self.device.id} {self.model} {self.step_range}"
+        return self.catalog.remember(self.source, key, compute)
+
     @cached_property
     def figures(self) -> DeviceFigures:
         """Of the chosen model and range."""
-        return self._figures_of(self.model)
+        return self.remember(
+            "figures", lambda: device_figures(self.device, self.model, self.step_range)
+        )
 
     @property
     def overall_figures(self) -> DeviceFigures:
         """Of all models, as the verdict is, until the viewer picks a lesser model or a range."""
         is_main = self.model_steps is main_steps(self.device)
-        return self._figures_of(None) if is_main else self.figures
-
-    def _figures_of(self, model: int | None) -> DeviceFigures:
-        if self.step_range is not None:
-            return device_figures(self.device, self.model, self.step_range)
-        key = f"figures {self.device.id} {model}"
-        return self.catalog.remember(self.source, key, lambda: device_figures(self.device, model))
+        if not (self.has_models and is_main and self.step_range is None):
+            return self.figures
+        return self.remember("all figures", lambda: device_figures(self.device))
 
     @property
     def findings(self) -> list[Finding]:
-        """Those in which this device is at fault, in the chosen model and range."""
+        """The run's findings in which this device is at fault, in the chosen model and range."""
         return [
             finding
-            for finding in self.diagnosis.findings
+            for finding in self.run_diagnosis.findings
             if finding.concerns(self.device.id)
             and finding.model == self.model
-            and self._in_range(finding)
+            and self.touches(finding)
         ]
 
-    def _in_range(self, finding: Finding) -> bool:
+    def touches(self, finding: Finding) -> bool:
         if self.step_range is None or not len(finding.steps):
             return True
         first, last = self.step_range

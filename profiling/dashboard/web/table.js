@@ -1,0 +1,39 @@
+// A table whose rows and headers report clicks. A row reports the id that it was drawn with.
+export default function ({ data, parentElement, setTriggerValue }) {
+  const add = (parent, tag, properties = {}) =>
+    parent.appendChild(Object.assign(document.createElement(tag), properties));
+  const frame = parentElement.querySelector("div") ?? add(parentElement, "div");
+  frame.replaceChildren();
+  const table = add(frame, "table", { ariaLabel: data.name });
+
+  const header = add(add(table, "thead"), "tr");
+  for (const column of data.columns) {
+    const cell = add(header, "th", { className: column.kind, title: column.help, scope: "col" });
+    if (column.sorted) cell.ariaSort = column.sorted;
+    add(cell, "button", { textContent: column.name }).onclick = () =>
+      setTriggerValue("sort", column.name);
+  }
+
+  for (const { id, cells, remark, marked } of data.rows) {
+    const body = add(table, "tbody");
+    if (marked) body.ariaCurrent = "true";
+    const row = add(body, "tr");
+    cells.forEach((text, index) => {
+      const [first, ...others] = text.split("\n");
+      const cell = add(row, "td", { textContent: first, className: data.columns[index].kind });
+      for (const line of others) add(cell, "small", { textContent: line });
+    });
+    if (remark) {
+      add(add(body, "tr"), "td", { textContent: remark, colSpan: cells.length, className: "remark" });
+    }
+    if (id === null) continue;
+    body.tabIndex = 0;
+    body.onclick = () => setTriggerValue("click", id);
+    body.onkeydown = (event) => event.key === "Enter" && body.click();
+  }
+
+  if (data.more) {
+    add(frame, "button", { textContent: data.more, className: "more" }).onclick = () =>
+      setTriggerValue("more", true);
+  }
+}
