@@ -139,7 +139,7 @@ def _pick_range(device: Device, steps: Steps | None) -> StepRange | None:
         return None
     chosen = _linked_range(whole, steps)
     if whole[0] < whole[1]:
-        with st.container(gap=None):
+        with st.container(gap="xsmall"):
             link.bound(
                 "steps",
                 st.text_input,

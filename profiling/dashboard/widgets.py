@@ -132,20 +132,24 @@ def table(
     help: dict[str, str] | None = None,
     code: Sequence[str] = (),
     remarks: str | None = None,
+    texts: pd.DataFrame | None = None,
     stem: str | None = None,
 ) -> None:
     """With a CSV download of the unrounded rows, or of `values` where the rows are text.
 
     A click gives the id of the row that was on screen, whatever has arrived since. `sort` is the
     name under which the URL holds the order. The column `remarks` is a line under each row, and
-    what follows a newline in a cell is a second, smaller line.
+    what follows a newline in a cell is a second, smaller line. The columns of `texts` are shown in
+    place of those of `rows`, which still give the order.
     """
     key, sort = f"table {name}", sort or f"sort_{_slug(name).replace('-', '_')}"
     rows = rows.reset_index(drop=True)
     by, descending = _order(rows, sort)
     count = most + st.session_state.get(f"more of {key}", 0)
     shown = sorted_rows(rows, sort).iloc[:count]
-    texts = {column: _cells(shown[column]) for column in shown if column != remarks}
+    cells = {column: _cells(shown[column]) for column in shown.columns if column != remarks}
+    if texts is not None:
+        cells |= {column: _cells(texts[column].iloc[shown.index]) for column in texts.columns}
     notes = [""] * len(shown) if remarks is None else shown[remarks].fillna("").tolist()
     known = st.session_state.setdefault(f"ids of {key}", {})
     own_ids = [None if ids is None else ids[row] for row in shown.index]
@@ -154,7 +158,7 @@ def table(
     def kind(column: str) -> str:
         if column in code or is_numeric_dtype(rows[column]):
             return "code" if column in code else "number"
-        words = (word for text in texts[column] for word in text.split())
+        words = (word for text in cells[column] for word in text.split())
         return "long" if any(len(word) > _LONG_WORD for word in words) else ""
 
     def click() -> None:
@@ -180,16 +184,16 @@ def table(
                 "help": (help or {}).get(column, ""),
                 "sorted": direction if column == by else None,
             }
-            for column in texts
+            for column in cells
         ],
         "rows": [
             {
                 "id": None if on_click is None else repr(id_),
-                "cells": cells,
+                "cells": row,
                 "remark": note,
                 "marked": bool(marked is not None and id_ == marked),
             }
-            for id_, note, *cells in zip(own_ids, notes, *texts.values(), strict=True)
+            for id_, note, *row in zip(own_ids, notes, *cells.values(), strict=True)
         ],
         "more": left and f"Show {min(left, _MORE_ROWS)} more of {len(rows):,} rows",
     }
@@ -252,7 +256,7 @@ def _order(rows: pd.DataFrame, sort: str) -> tuple[str | None, bool]:
 
 
 def _cells(values: "pd.Series[Any]") -> list[str]:
-    if str(values.name).startswith("Start"):
+    if str(values.name).startswith("Start") and is_numeric_dtype(values):
         # A position in time keeps the digits that tell rows apart.
         for decimals in range(7):
             texts = [UNKNOWN if pd.isna(v) else f"{v:,.{decimals}f}" for v in values.tolist()]

@@ -2,7 +2,7 @@
 export default function ({ data, parentElement, setTriggerValue }) {
   const add = (parent, tag, properties = {}) =>
     parent.appendChild(Object.assign(document.createElement(tag), properties));
-  const frame = parentElement.querySelector("div") ?? add(parentElement, "div");
+  const frame = parentElement.querySelector("section") ?? add(parentElement, "section");
   frame.replaceChildren();
   const table = add(frame, "table", { ariaLabel: data.name });
 
