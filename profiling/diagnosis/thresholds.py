@@ -62,3 +62,11 @@ BUSY_WORKER_CORES = 0.75
 # Comparisons: the least change that matters, and how far from 0 its whole interval must lie
 CHANGE_THAT_MATTERS = 0.02
 CHANGE_CLEAR_OF_ZERO = 0.01
+
+STALL_OF_STEP = 0.25
+STALL_DEVIATIONS = 6.0
+REPEATS = 3
+MOSTLY = 0.8
+PERIOD_LINKED = 0.7
+LONGEST_HAND_OVER_MS = (2.0, 4.0, 10.0)
+USUAL_HAND_OVER_MS = 1.5
