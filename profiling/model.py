@@ -38,6 +38,7 @@ device's first record. A device's rows are in time order.
     queue_level           batches in the get-next queue, on the accelerator
     loader                its id in `loaders`
     evaluation            True for an evaluation batch
+    thrown_away           True for a batch that was read and not used, as on resuming
     ready                 finished batches in the loader's queue, just before the fetch
 
 `batches`, one row per batch through the training loader's device queue, on the host:
@@ -148,6 +149,7 @@ class Facts:
     quota_cores: float | None = None  # the container's
     throttled_share: float | None = None  # of the time, by that quota
     memory_limit_bytes: int | None = None
+    process_cores: float | None = None  # mean use by the training process itself
     host_cpu_share: float | None = None  # mean use of the whole host, 0 to 1
 
 
