@@ -8,3 +8,6 @@ MAX_TRACE_EVENT_BYTES = 64 * 2**20
 MAX_JSON_DOCUMENT_BYTES = 2**30
 MAX_UNPACKED_BYTES = 64 * 2**30
 MAX_ARCHIVE_MEMBERS = 200_000
+# Profiles compress 5 to 30 times. Far more, in a large file, is padding made to waste time.
+MAX_COMPRESSION = 250
+COMPRESSION_CHECKED_FROM_BYTES = 2**30

@@ -1,8 +1,33 @@
 """The runs under some folders: finding them, reading them in parallel and caching them."""
 
 from ..readers.discovery import RunSource
-from .opening import find_runs, open_run
+from .archives import Unpacked, is_archive, unpack
+from .cache import remove_temporary_folders
+from .loading import source_key
+from .opening import (
+    checked_root,
+    find_runs,
+    no_profile_error,
+    open_run,
+    readable_path,
+    runs_under,
+    unpack_upload,
+)
 from .runs import Catalog
-from .unpacking import unpack, unpack_upload
 
-__all__ = ["Catalog", "RunSource", "find_runs", "open_run", "unpack", "unpack_upload"]
+__all__ = [
+    "Catalog",
+    "RunSource",
+    "Unpacked",
+    "checked_root",
+    "find_runs",
+    "is_archive",
+    "no_profile_error",
+    "open_run",
+    "readable_path",
+    "remove_temporary_folders",
+    "runs_under",
+    "source_key",
+    "unpack",
+    "unpack_upload",
+]

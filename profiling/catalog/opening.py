@@ -1,49 +1,151 @@
-"""Opening runs from a notebook or a command."""
+"""Finding and opening runs, in a folder, an archive or a bucket."""
 
+import re
+from collections import UserDict
 from dataclasses import replace
 from pathlib import Path
+from typing import IO, Any
 
 from ..errors import ProfileError
 from ..model import Run
+from ..notices import Notice
 from ..readers.contract import ReadOptions
-from ..readers.discovery import LOOKED_FOR, RunSource, checked_path
-from ..readers.merge import merge_readings
-from .loading import read_parts
-from .scanning import scan
-from .unpacking import is_archive, readable_path
+from ..readers.discovery import LOOKED_FOR, RunSource, checked_path, discover, listed_by_loader
+from ..readers.tree import File, list_tree, printable
+from . import buckets, cache
+from .archives import SUFFIX, Unpacked, refuse_other_archives, unpack
+from .loading import load_run
 
 _MOST_LISTED = 50
 
 
 def find_runs(path: str | Path) -> list[RunSource]:
-    """The runs under a folder or in an archive, by name. Pass one to `open_run` to read it."""
+    """The runs in a folder, an archive or a bucket, by name. Pass one to `open_run` to read it."""
+    target = readable_path(path)
+    sources = [own for run in scan(target)[0] for own in listed_by_loader(run, target)]
+    return sorted(map(_with_url, sources), key=lambda source: source.name)
+
+
+def runs_under(path: str | Path) -> list[RunSource]:
+    """As `find_runs`, which lists each loader of a version 1 recording, but one per start."""
     return scan(readable_path(path))[0]
 
 
 def open_run(path: str | Path | RunSource, *, fetch_label: str | None = None) -> Run:
     """Read one run: its folder, its parent, one file in it, or a .zip or .tar.gz.
 
-    `fetch_label` is your own `record_function` label around get-next in a PyTorch trace. The
-    tables are yours to change. Raises ProfileError unless the path holds one readable run.
+    The path may be an s3://, gs:// or az:// address. `fetch_label` is your own `record_function`
+    label around get-next in a PyTorch trace. The tables are yours to change. Raises ProfileError
+    unless the path holds one readable run.
     """
     sources, notices = ([path], []) if isinstance(path, RunSource) else scan(readable_path(path))
     if not sources:
         raise no_profile_error(str(path), notices)
     if len(sources) > 1:
         raise _several_runs_error(str(path), sources)
-    readings = read_parts(sources[0].parts, ReadOptions(fetch_label=fetch_label))
-    run = merge_readings(sources[0], readings)
+    run = load_run(sources[0], ReadOptions(fetch_label=fetch_label))
     return replace(run, notices=(*notices, *run.notices))
 
 
-def no_profile_error(where: str, notices: list[str]) -> ProfileError:
+def unpack_upload(name: str, binary_file: IO[bytes]) -> Unpacked:
+    """An uploaded archive or profile file, for one viewer. Raises ProfileError if it has no run."""
+    name = re.split(r"[/\\]", name)[-1].replace("\0", "").lstrip(".")
+    refuse_other_archives(name)
+    if not binary_file.seek(0, 2):
+        raise ProfileError(f"{name}: the file is empty.")
+    binary_file.seek(0)
+    unpacked = Unpacked(name, binary_file)
+    sources, notices = scan(unpacked.path, (unpacked.path,), cached=False)
+    if not sources:
+        unpacked.remove()
+        raise no_profile_error(name, notices)
+    return unpacked
+
+
+def checked_root(path: str | Path) -> Path | str:
+    """What a user typed, as a resolved path or a bucket's URL. Raises ProfileError."""
+    if buckets.is_url(path):
+        return buckets.checked_url(path)
+    return buckets.url_of(Path(path)) or checked_path(path)
+
+
+def readable_path(path: str | Path) -> Path:
+    """Where to `scan`: for an archive the folder it was unpacked to, for a URL its copy's place."""
+    root = checked_root(path)
+    if isinstance(root, Path):
+        file = File.at(root) if root.is_file() else None
+    else:
+        file = buckets.look_up(root)
+    if file is None:
+        return root if isinstance(root, Path) else buckets.copy_path(root)
+    refuse_other_archives(file.name)
+    try:
+        return unpack(file) if SUFFIX.search(file.name) else file.path
+    except buckets.StoreFailure as error:
+        raise ProfileError(str(error)) from error
+
+
+def scan(
+    path: Path, confined_to: tuple[Path, ...] = (), *, cached: bool = True
+) -> tuple[list[RunSource], list[Notice]]:
+    """Discovery that remembers what it learnt of each file, so that a rescan opens none."""
+    key = cache.digest("probes", str(path), cache.reading_code_digest())
+    earlier = (cached and cache.read_result(key)) or {}
+    probes = _Probes(earlier)
+    in_bucket = buckets.url_of(path) is not None
+    try:
+        sources, notices = discover(
+            path if in_bucket else checked_path(path),
+            confined_to=confined_to,
+            probes=probes,
+            list_tree=buckets.list_tree if in_bucket else list_tree,
+        )
+    except buckets.StoreFailure as error:
+        raise ProfileError(str(error)) from error
+    if cached and probes.keys() != earlier.keys():
+        cache.write_result(key, probes.data)
+    if not sources:
+        notices += _why_none(path)
+    return list(map(_with_url, sources)) if in_bucket else sources, notices
+
+
+def no_profile_error(where: str, notices: list[Notice]) -> ProfileError:
     return ProfileError(
-        " ".join([f"{where}: no profile was found. Looked for {LOOKED_FOR}.", *notices[:5]])
+        " ".join([f"{where}: no profile was found.", *notices[:5], f"Looked for {LOOKED_FOR}."])
     )
 
 
+class _Probes(UserDict[str, Any]):
+    """Takes over an earlier answer when it is asked for, so that stale ones fall away."""
+
+    def __init__(self, earlier: dict[str, Any]) -> None:
+        super().__init__()
+        self._earlier = earlier
+
+    def __contains__(self, key: object) -> bool:
+        if isinstance(key, str) and key in self._earlier:
+            self.data.setdefault(key, self._earlier[key])
+        return key in self.data
+
+
+def _with_url(source: RunSource) -> RunSource:
+    return replace(source, url=buckets.url_of(source.path))
+
+
+def _why_none(path: Path) -> list[Notice]:
+    try:
+        if path.is_file():
+            is_empty = path.stat().st_size == 0
+            return [Notice("search", "The file is empty.")] if is_empty else []
+        names = sorted(entry.name for entry in path.iterdir() if SUFFIX.search(entry.name))
+    except OSError:
+        return []
+    advice = "an archive opens only if you name it"
+    return [Notice("search", f"{printable(name)}: {advice}.") for name in names[:1]]
+
+
 def _several_runs_error(where: str, sources: list[RunSource]) -> ProfileError:
-    advice = "Unpack it and pick one" if is_archive(checked_path(where)) else "Pick one"
+    advice = "Unpack it and pick one" if SUFFIX.search(where) else "Pick one"
     lines = [f"{where} holds {len(sources):,} runs. {advice}:"]
     for source in sources[:_MOST_LISTED]:
         # Its folder would only give this list again.

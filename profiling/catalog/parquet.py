@@ -1,13 +1,8 @@
-"""A part's reading as one Parquet file, so that one rename publishes all of it.
+"""A cache entry for a run, or for one large part: a folder with one Parquet file per table."""
 
-The columns of all its tables stand side by side, each with one device after another, and padded
-with nulls to one length. The footer holds notices, facts and where each table's columns lie.
-"""
-
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,83 +11,82 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..model import TABLES, Device, Facts
-from ..readers.contract import Reading
-from . import disk
+from ..model import Facts
+from ..notices import Notice
+from . import cache
 
-_FOOTER = b"stallscope"
-# Longer columns are read one at a time, so that no second copy of a large run is held.
-_MOST_ROWS_AT_ONCE = 100_000
+_ABOUT = "about"
 _ROWS_PER_WRITE = 2**16
+_NO_FACTS = vars(Facts())
 
 
-class _Place(NamedTuple):
-    name: str
-    dtype: str
-    stored_as: str
-    offset: int
-    length: int
+class Entry(NamedTuple):
+    facts: Mapping[int, Facts]
+    tables: Mapping[str, pd.DataFrame]
+    notices: tuple[Notice, ...]
+    failures: Mapping[str, list[str]]  # what could not be read, by the part's place in the run
 
 
 def is_cached(key: str) -> bool:
-    return _path(key).is_file()
+    return (cache.entry_path("tables", key) / _ABOUT).is_file()
 
 
-def cached_reading(key: str) -> Reading | None:
-    """None if the entry is absent or damaged."""
+def read_entry(key: str) -> Entry | None:
+    """None if it is absent or damaged. The tables are the caller's own."""
+    folder = cache.entry_path("tables", key)
     try:
-        reading = _read(_path(key))
+        about = cache.unsealed((folder / _ABOUT).read_bytes())
+        tables = {
+            name: _read_table(folder / f"{name}.parquet", **layout)
+            for name, layout in about["tables"].items()
+        }
     except (OSError, pa.ArrowException, ValueError, LookupError, TypeError):
         return None
-    disk.mark_used(_path(key))
-    return reading
+    cache.mark_used(folder)
+    facts = {id_: _facts(known) for id_, known in about["facts"]}
+    notices = tuple(Notice(code, text) for code, text in about["notices"])
+    return Entry(facts, tables, notices, about["failures"])
 
 
-def cache_reading(key: str, reading: Reading) -> None:
-    # Values that Parquet cannot hold are read anew each time.
-    with suppress(pa.ArrowException, ValueError, TypeError, OverflowError):
-        disk.write_entry(_path(key), lambda draft: _write(reading, draft))
-
-
-def _path(key: str) -> Path:
-    return disk.entry_path("parts", f"{key}.parquet")
-
-
-def _write(reading: Reading, path: Path) -> None:
-    chunks: dict[str, list[pa.Array]] = defaultdict(list)
-    lengths: dict[str, int] = defaultdict(int)
-
-    def place(table_name: str, name: str, series: "pd.Series[Any]") -> _Place:
-        values = _to_arrow(series)
-        stored_as = f"{table_name} {name} {values.type}"
-        offset = lengths[stored_as]
-        chunks[stored_as].append(values)
-        lengths[stored_as] += len(values)
-        return _Place(name, str(series.dtype), stored_as, offset, len(values))
-
-    devices = [
-        {
-            "id": device.id,
-            "facts": asdict(device.facts),
-            "tables": {
-                table_name: [place(table_name, name, series) for name, series in table.items()]
-                for table_name in TABLES
-                if (table := getattr(device, table_name)) is not None
-            },
-        }
-        for device in reading.devices
-    ]
-    footer = disk.sealed({"notices": reading.notices, "devices": devices})
-    rows = max(lengths.values(), default=0)
-    columns = {
-        name: pa.chunked_array([*arrays, pa.nulls(rows - lengths[name], arrays[0].type)])
-        for name, arrays in chunks.items()
+def write_entry(key: str, entry: Entry) -> None:
+    about = {
+        "facts": [(id_, _known(facts)) for id_, facts in entry.facts.items()],
+        "tables": {
+            name: {"rows": len(table), "dtypes": table.dtypes.astype(str).to_dict()}
+            for name, table in entry.tables.items()
+        },
+        "notices": [(getattr(notice, "code", "damaged"), notice) for notice in entry.notices],
+        "failures": entry.failures,
     }
+    # Values that Parquet cannot hold are read anew each time.
+    with (
+        suppress(OSError, pa.ArrowException, ValueError, TypeError, OverflowError),
+        cache.drafted(cache.entry_path("tables", key), cache.bound_bytes()) as draft,
+    ):
+        draft.mkdir(0o700)
+        (draft / _ABOUT).write_bytes(cache.sealed(about))
+        for name, table in entry.tables.items():
+            _write_table(table, draft / f"{name}.parquet")
+
+
+def _known(facts: Facts) -> dict[str, Any]:
+    return {name: value for name, value in vars(facts).items() if value is not _NO_FACTS[name]}
+
+
+def _facts(known: dict[str, Any]) -> Facts:
+    values: dict[str, Any] = {
+        name: tuple(value) if isinstance(value, list) else value for name, value in known.items()
+    }
+    return Facts(**values)
+
+
+def _write_table(table: pd.DataFrame, path: Path) -> None:
+    columns = {str(name): _to_arrow(series) for name, series in table.items()}
     # A column that cannot be null is written in two thirds of the time.
     fields = [pa.field(name, own.type, own.null_count > 0) for name, own in columns.items()]
     # Timings hardly compress, and dictionaries and statistics would triple the time to write.
     pq.write_table(
-        pa.table(columns, schema=pa.schema(fields, metadata={_FOOTER: footer})),
+        pa.table(columns, schema=pa.schema(fields)),
         path,
         compression="none",
         use_dictionary=False,
@@ -103,47 +97,34 @@ def _write(reading: Reading, path: Path) -> None:
 
 
 def _to_arrow(series: "pd.Series[Any]") -> pa.Array:
-    if isinstance(series.dtype, np.dtype):
-        return pa.array(series.to_numpy())
-    values = pa.array(series)
-    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind != "O":
+        return pa.array(series.to_numpy())  # NaN stays a value, so reading copies nothing
+    return pa.array(series)
 
 
-def _read(path: Path) -> Reading:
+def _read_table(path: Path, rows: int, dtypes: dict[str, str]) -> pd.DataFrame:
     with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
-        footer = disk.unsealed((file.metadata.metadata or {})[_FOOTER])
-        if file.metadata.num_rows <= _MOST_ROWS_AT_ONCE or len(footer["devices"]) > 1:
-            column = file.read(use_threads=False).column
-        else:
-
-            def column(name: str) -> pa.ChunkedArray:
-                return file.read([name], use_threads=False).column(name)
-
-        devices = tuple(_device(entry, column) for entry in footer["devices"])
-    return Reading(devices, tuple(footer["notices"]))
-
-
-def _device(entry: dict[str, Any], column: Callable[[str], pa.ChunkedArray]) -> Device:
-    facts: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in entry["facts"].items()
-    }
-    tables = {}
-    for table_name, places in entry["tables"].items():
+        # One column at a time, so that no second copy of a large run is held.
         columns = {
-            place.name: _from_arrow(column(place.stored_as), place)
-            for place in map(_Place._make, places)
+            name: _from_arrow(file.read([name], use_threads=False).column(name), dtype, rows)
+            for name, dtype in dtypes.items()
         }
-        tables[table_name] = pd.DataFrame(columns, copy=False)
-    return Device(id=entry["id"], facts=Facts(**facts), **tables)
+    return pd.DataFrame(columns, copy=False)
 
 
-def _from_arrow(stored: pa.ChunkedArray, place: _Place) -> Any:
-    values = stored.slice(place.offset, place.length)
-    if len(values) != place.length:
+def _from_arrow(values: pa.ChunkedArray, dtype: str, rows: int) -> Any:
+    if len(values) != rows:
         raise ValueError("rows are missing")
-    if place.dtype == "object":
-        return pd.Series(values.to_pylist(), dtype=object)
-    if isinstance(pd.api.types.pandas_dtype(place.dtype), np.dtype):
-        return np.require(values.to_numpy(), dtype=place.dtype, requirements="W")
-    return values.to_pandas(integer_object_nulls=True).astype(place.dtype)
+    if dtype == "object":
+        return pd.Series(_objects(values.combine_chunks()), dtype=object)
+    if isinstance(pd.api.types.pandas_dtype(dtype), np.dtype):
+        return np.require(values.to_numpy(), dtype=dtype, requirements="W")
+    return values.to_pandas(integer_object_nulls=True).astype(dtype)
+
+
+def _objects(values: pa.Array) -> Iterable[Any]:
+    if not pa.types.is_list(values.type) or values.null_count or values.values.null_count:
+        return list(values.to_pylist())
+    # Through NumPy, a thousand ranks' queue samples become lists ten times as fast.
+    items = values.values.to_numpy(zero_copy_only=False)
+    return [items[first:end].tolist() for first, end in pairwise(values.offsets.to_pylist())]

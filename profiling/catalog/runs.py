@@ -3,26 +3,25 @@
 import json
 import threading
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from ..errors import ProfileError
 from ..model import Run
+from ..notices import Notice
 from ..readers.contract import ReadOptions
-from ..readers.discovery import RunSource, checked_path
-from ..readers.merge import merge_readings
-from ..readers.tree import is_within, run_folder
-from . import disk
-from .identity import code_digest, digest, source_key
-from .loading import in_background, read_parts
-from .memory import MEMORY
-from .parts import may_pass
-from .scanning import scan, with_unique_names
-from .unpacking import readable_path
+from ..readers.discovery import RunSource
+from ..readers.tree import is_within, printable, run_folder
+from . import cache
+from .buckets import in_background
+from .loading import Failures, fail_again, load_run, source_key
+from .opening import checked_root, no_profile_error, readable_path, scan
 
 T = TypeVar("T")
 
@@ -30,30 +29,71 @@ _FRESH_S = 5.0
 _FRESH_SCANS = 30  # a listing also stays fresh for this many times what it cost
 _RETRY_S = 30.0
 _PROGRESS_INTERVAL_S = 0.4  # each update costs the server and the browser a redraw
+_RUNS_IN_MEMORY = 8
+_RESULTS_PER_RUN = 64
 
-# By source key, and for all catalogs, as the memory cache is.
-_share_read: dict[str, float] = {}
-_failed_at: dict[str, float] = {}
-_retries: dict[str, int] = {}
+
+class _Once:
+    """A value that the first to ask computes, while the others wait for it."""
+
+    def __init__(self, _key: str) -> None:
+        self._lock = threading.Lock()
+        self._values: list[object] = []
+
+    def get(self, compute: Callable[[], T]) -> T:
+        with self._lock:
+            if not self._values:
+                self._values.append(compute())
+        return cast(T, self._values[0])
+
+
+class _Shelf:
+    """What is known of one version of one run."""
+
+    def __init__(self, version: str) -> None:
+        self.version = version
+        self.result = lru_cache(_RESULTS_PER_RUN)(_Once)
+        self.share_read = 0.0
+        self.failures: Failures = {}
+        self.tried_at = time.monotonic()
+
+
+_shelves_lock = threading.Lock()
+
+
+@lru_cache(_RUNS_IN_MEMORY)
+def _place_of_shelf(*_run: object) -> list[_Shelf]:
+    """One place per run, for all catalogs, so that a new version replaces the one before."""
+    return [_Shelf("")]
 
 
 class Catalog:
     """Thread-safe. What it returns is shared between viewers, so callers must not change it.
 
-    With `confined`, links that lead out of the roots are not followed.
+    With `confined`, links that lead out of the roots are not followed. With `private`, nothing of
+    the runs is written to the cache.
     """
 
     def __init__(
-        self, roots: Sequence[str | Path], *, fetch_label: str | None = None, confined: bool = False
+        self,
+        roots: Sequence[str | Path],
+        *,
+        fetch_label: str | None = None,
+        confined: bool = False,
+        private: bool = False,
     ) -> None:
         self.fetch_label = fetch_label
         self._confined = confined
-        self._paths = list(dict.fromkeys(checked_path(root) for root in roots))
-        self._targets = {path: readable_path(path) for path in self._paths}
+        self._cached = not private
+        self._targets = {root: readable_path(root) for root in map(checked_root, roots)}
         self._lock = threading.RLock()
         self._sources: dict[str, RunSource] = {}
-        self._notices: list[str] = []
+        self._notices: list[Notice] = []
         self._fresh_until: float | None = None
+        # A folder may get its runs later. A file will not.
+        are_files = all(isinstance(root, Path) and root.is_file() for root in self._targets)
+        if roots and are_files and not self.sources():
+            raise no_profile_error(", ".join(Path(root).name for root in roots), self.notices)
 
     @property
     def folders(self) -> tuple[Path, ...]:
@@ -61,7 +101,7 @@ class Catalog:
         return tuple(target for target in self._targets.values() if target.is_dir())
 
     @property
-    def notices(self) -> list[str]:
+    def notices(self) -> list[Notice]:
         """What the search for runs left out."""
         with self._lock:
             self._scan_if_old()
@@ -73,9 +113,17 @@ class Catalog:
             return list(self._sources.values())
 
     def source(self, name: str) -> RunSource | None:
+        """The run of this name, or the one that a loader's or a cycle's folder belongs to."""
         with self._lock:
             self._scan_if_old()
-            return self._sources.get(name)
+            if name in self._sources:
+                return self._sources[name]
+            for source in self._sources.values():
+                is_root = source.path in self._targets.values()
+                piece = name.removeprefix(f"{source.name}/")
+                if (is_root or piece != name) and piece.strip("./") and source.has_piece(piece):
+                    return source
+            return None
 
     def refreshed(self, source: RunSource) -> RunSource:
         """This run as its files are now, or as it was if they are gone."""
@@ -83,7 +131,7 @@ class Catalog:
         for place in self._places_of(source):
             if not self._confined or is_within(place, self._confined_to):
                 with suppress(ProfileError):
-                    found += scan(place, self._confined_to)[0]
+                    found += scan(place, self._confined_to, cached=self._cached)[0]
         known = {file.path.resolve() for part in source.parts[:8] for file in part.files}
         for candidate in found:
             files = (file for part in candidate.parts for file in part.files)
@@ -103,42 +151,68 @@ class Catalog:
         follow: bool = False,
     ) -> Run:
         """Raises ProfileError. `on_progress` is called from this thread, if the load is slow."""
+        shelf = self._shelf(source)
 
-        def load() -> Run:
-            return self.remember(source, "\0run", lambda: self._read(source, follow))
+        def read() -> Run:
+            self._refuse_escapes(source)
+            options = ReadOptions(
+                fetch_label=self.fetch_label,
+                follow=follow,
+                on_progress=lambda share: setattr(shelf, "share_read", share),
+            )
+            return load_run(source, options, cached=self._cached, failures=shelf.failures)
 
         if on_progress is None:
-            return load()
+            return _once(shelf, "\0run", read)
         # In a thread of its own, a load survives the click that interrupts the page.
-        loading = in_background(load)
+        loading = in_background(lambda: _once(shelf, "\0run", read))
         while not wait([loading], _PROGRESS_INTERVAL_S).done:
-            on_progress(_share_read.get(source_key(source), 0.0))
+            on_progress(shelf.share_read)
         return loading.result()
 
     def remember(self, source: RunSource, key: str, compute: Callable[[], T]) -> T:
         """`compute()`, once for all viewers, until the run's files change."""
-        files = source_key(source)
-        if time.monotonic() - _failed_at.get(files, float("inf")) > _RETRY_S:
-            _failed_at.pop(files, None)
-            _retries[files] = _retries.get(files, 0) + 1
-        version = f"{files} {_retries.get(files, 0)}"
-        return MEMORY.get((source.path, source.name, self.fetch_label), version, key, compute)
+        return _once(self._shelf(source), key, compute)
 
     def stored(
         self, source: RunSource, key: str, compute: Callable[[], dict[str, Any]]
     ) -> dict[str, Any]:
         """`compute()` as JSON on disk, until the run's files, its run.json or our code change."""
-        files = source_key(source)
-        entry = digest(key, source.name, files, self.fetch_label, code_digest())
+        entry = cache.digest(
+            key, source.name, source_key(source), self.fetch_label, cache.code_digest()
+        )
+        hit = cache.read_result(entry) if self._cached else None
+        if hit is not None and (not hit["failures"] or self._fails_again(source, hit["failures"])):
+            return dict(hit["result"])
+        shelf = self._shelf(source)
 
         def compute_and_store() -> dict[str, Any]:
             result: dict[str, Any] = json.loads(json.dumps(compute()))  # as a hit will give it
-            if files not in _failed_at:
-                disk.write_result(entry, result)
+            if self._cached:
+                cache.write_result(entry, {"result": result, "failures": shelf.failures})
             return result
 
-        hit = disk.read_result(entry)
-        return self.remember(source, entry, compute_and_store) if hit is None else hit
+        return _once(shelf, entry, compute_and_store)
+
+    def _shelf(self, source: RunSource) -> _Shelf:
+        version = source_key(source)
+        with _shelves_lock:
+            place = _place_of_shelf(source.path, source.name, self.fetch_label)
+            if place[0].version != version:
+                place[0] = _Shelf(version)
+            shelf = place[0]
+            if is_due := shelf.failures and time.monotonic() - shelf.tried_at > _RETRY_S:
+                shelf.tried_at = time.monotonic()
+        if is_due and not self._fails_again(source, shelf.failures):
+            shelf = place[0] = _Shelf(version)
+        return shelf
+
+    def _fails_again(self, source: RunSource, failures: Failures) -> bool:
+        try:
+            self._refuse_escapes(source)
+            return fail_again(source, failures, self.fetch_label)
+        except ProfileError:
+            return True
 
     @property
     def _confined_to(self) -> tuple[Path, ...]:
@@ -156,45 +230,63 @@ class Catalog:
         if not refresh and self._fresh_until is not None and started < self._fresh_until:
             return
         found: list[tuple[Path, RunSource]] = []
-        notices: list[str] = []
-        for path in self._paths:
+        notices: list[Notice] = []
+        for root in self._targets:
             try:
-                if self._targets[path] != path:  # the archive may have changed, or been pruned
-                    self._targets[path] = readable_path(path)
-                sources, left_out = scan(self._targets[path], self._confined_to)
+                if self._targets[root] != root:  # an archive may have changed, or a copy be gone
+                    self._targets[root] = readable_path(root)
+                sources, left_out = scan(
+                    self._targets[root], self._confined_to, cached=self._cached
+                )
             except ProfileError as error:
-                sources, left_out = [], [str(error).replace(str(path), path.name)]
-            found += [(_folder_of(self._targets[path]), source) for source in sources]
+                shown = root.name if isinstance(root, Path) else root
+                sources, left_out = [], [Notice("search", str(error).replace(str(root), shown))]
+            found += [(_folder_of(self._targets[root]), source) for source in sources]
             notices += left_out
-        self._sources = {source.name: source for source in with_unique_names(found)}
+        self._sources = {source.name: source for source in _with_unique_names(found)}
         self._notices = notices
         ended = time.monotonic()
         self._fresh_until = ended + max(_FRESH_S, _FRESH_SCANS * (ended - started))
 
-    def _read(self, source: RunSource, follow: bool) -> Run:
-        self._refuse_escapes(source)
-        files = source_key(source)
-        options = ReadOptions(
-            fetch_label=self.fetch_label,
-            follow=follow,
-            on_progress=lambda share: _share_read.update({files: share}),
-        )
-        try:
-            readings = read_parts(source.parts, options)
-        finally:
-            _share_read.pop(files, None)
-        if any(may_pass(reading.notices) for reading in readings):
-            _failed_at[files] = time.monotonic()
-        return merge_readings(source, readings)
-
     def _refuse_escapes(self, source: RunSource) -> None:
         # A file may have been replaced with a link since it was listed.
         if roots := self._confined_to:
-            for part in source.parts:
-                for file in (*part.files, *part.context):
-                    if not is_within(file.path, roots):
-                        raise ProfileError(f"{file.label}: leads outside the served folders.")
+            folders: dict[Path, bool] = defaultdict(bool)
+            for file in (file for part in source.parts for file in (*part.files, *part.context)):
+                folder = file.path.parent
+                folders[folder] = folders[folder] or is_within(folder, roots)
+                is_plain = folders[folder] and not file.path.is_symlink()
+                if not is_plain and not is_within(file.path, roots):
+                    raise ProfileError(f"{file.label}: leads outside the served folders.")
+
+
+def _once(shelf: _Shelf, key: str, compute: Callable[[], T]) -> T:
+    with _shelves_lock:  # by itself, lru_cache may make two values for one key
+        result = shelf.result(key)
+    return result.get(compute)
 
 
 def _folder_of(target: Path) -> Path:
-    return run_folder(target.parent) if target.is_file() else target
+    return target if target.is_dir() else run_folder(target.parent)
+
+
+def _with_unique_names(found: Sequence[tuple[Path, RunSource]]) -> list[RunSource]:
+    """Each run once, though roots overlap. Equal names gain the folders that tell them apart."""
+    distinct: dict[Path, tuple[Path, RunSource]] = {}
+    for root, source in found:
+        distinct.setdefault(source.parts[0].files[0].path, (root, source))
+    sources = [source for _, source in distinct.values()]
+    above = [
+        list((root.parent if source.name == root.name and source.path == root else root).parts[1:])
+        for root, source in distinct.values()
+    ]
+    names = [source.name for source in sources]
+    while True:
+        uses = Counter(names)
+        clashing = [i for i, name in enumerate(names) if uses[name] > 1 and above[i]]
+        if not clashing:
+            break
+        for index in clashing:
+            names[index] = f"{printable(above[index].pop())}/{names[index]}"
+    renamed = [replace(source, name=name) for source, name in zip(sources, names, strict=True)]
+    return sorted(renamed, key=lambda source: source.name)

@@ -4,10 +4,9 @@ from typing import Annotated
 
 import typer
 
-from ..catalog import Catalog, RunSource, disk
-from ..catalog.cluster import cache_from_cluster
-from ..catalog.identity import part_key
-from ..catalog.opening import no_profile_error
+from ..catalog import Catalog, RunSource, cache, no_profile_error
+from ..catalog.dask_cluster import cache_from_cluster
+from ..catalog.loading import run_key
 from ..catalog.parquet import is_cached
 from ..catalog.review_rows import review_row
 from ..errors import ProfileError
@@ -21,7 +20,7 @@ app = new_command()
 @app.command()
 def index(
     paths: Annotated[
-        list[str], typer.Argument(metavar="PATH...", help="Folders of runs, or archives.")
+        list[str], typer.Argument(metavar="PATH...", help="Folders, archives or buckets.")
     ],
     scheduler: Annotated[
         str | None,
@@ -35,34 +34,34 @@ def index(
     sources = catalog.sources()
     if not sources:
         raise no_profile_error(", ".join(paths), catalog.notices)
-    if disk.bound_bytes() <= 0:
+    if cache.bound_bytes() <= 0:
         raise ProfileError("The cache keeps nothing, as STALLSCOPE_CACHE_MB is 0.")
-    if not disk.is_writable():
+    if not cache.is_writable():
         raise ProfileError(
-            f"{disk.cache_folder()}: the cache cannot be written. Set STALLSCOPE_CACHE_DIR to "
+            f"{cache.cache_folder()}: the cache cannot be written. Set STALLSCOPE_CACHE_DIR to "
             "another folder."
         )
     print_notices(catalog.notices)
     if scheduler is not None:
         _read_on_cluster(scheduler, sources, fetch_label)
-    indexed = 0
+    indexed = []
     with progress_bar("Indexing") as show:
         for done, source in enumerate(sources):
             show(done / len(sources))
-            indexed += _index_run(catalog, source)
+            if _index_run(catalog, source):
+                indexed.append(source)
     if not indexed:
         raise ProfileError("No run could be read.")
-    print_notices(_not_kept(sources, fetch_label))
-    unread = f" of {len(sources):,}" if indexed < len(sources) else ""
-    print(f"Indexed {counted(indexed, 'run')}{unread} in {disk.cache_folder()}")
+    print_notices(_not_kept(indexed, fetch_label))
+    unread = f" of {len(sources):,}" if len(indexed) < len(sources) else ""
+    print(f"Indexed {counted(len(indexed), 'run')}{unread} in {cache.cache_folder()}")
 
 
 def _read_on_cluster(scheduler: str, sources: list[RunSource], fetch_label: str | None) -> None:
-    parts = [part for source in sources for part in source.parts]
     with progress_bar("Reading on the cluster") as show:
-        read_count, failures = cache_from_cluster(scheduler, parts, fetch_label, show)
-    print_notices(f"{failure} It is tried again on this machine." for failure in failures)
-    print(f"The cluster read {read_count:,} of {counted(len(parts), 'part')}.")
+        read_count = cache_from_cluster(scheduler, sources, fetch_label, show)
+    part_count = sum(len(source.parts) for source in sources)
+    print(f"The cluster read {read_count:,} of {counted(part_count, 'part')}.")
 
 
 def _index_run(catalog: Catalog, source: RunSource) -> bool:
@@ -77,10 +76,10 @@ def _index_run(catalog: Catalog, source: RunSource) -> bool:
 
 
 def _not_kept(sources: list[RunSource], fetch_label: str | None) -> list[str]:
-    kept = [is_cached(part_key(part, fetch_label)) for source in sources for part in source.parts]
+    kept = [is_cached(run_key(source, fetch_label)) for source in sources]
     if all(kept):
         return []
     return [
-        f"The cache holds {sum(kept):,} of {counted(len(kept), 'part')}; the others will be read "
+        f"The cache holds {sum(kept):,} of {counted(len(kept), 'run')}; the others will be read "
         "again. If it is full, raise STALLSCOPE_CACHE_MB or free some disk space."
     ]

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from ..catalog.unpacking import is_archive, readable_path
+from ..catalog import is_archive, readable_path
 from ..compat import msprof
 from ..compat.msprof import Collection, ExitCode, QueryError, Request
 from .common import AsJson, new_command, print_json, print_notices

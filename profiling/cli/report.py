@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..catalog import Catalog, find_runs, open_run
-from ..catalog.opening import no_profile_error
+from ..catalog import Catalog, find_runs, no_profile_error, open_run
 from ..catalog.review_rows import ranked, review_row
 from ..diagnosis import compare, diagnose
 from ..errors import ProfileError

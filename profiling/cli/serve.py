@@ -12,13 +12,10 @@ from typing import Annotated
 
 import typer
 
-from ..catalog import Catalog
-from ..catalog.opening import no_profile_error
-from ..catalog.unpacking import remove_temporary_folders
+from ..catalog import Catalog, checked_root, no_profile_error, remove_temporary_folders
 from ..dashboard.access import host_name
 from ..dashboard.settings import Settings, clean_base_path, is_loopback, token_for
 from ..errors import ProfileError
-from ..readers.discovery import checked_path
 from .common import FetchLabel, new_command, print_notices
 
 app = new_command()
@@ -57,7 +54,7 @@ def serve(
     host = host.strip("[]")
     shared = bool(allow_host) or not is_loopback(host)
     settings = Settings(
-        paths=tuple(str(checked_path(path)) for path in paths or ()),
+        paths=tuple(str(checked_root(path)) for path in paths or ()),
         fetch_label=fetch_label,
         mindinsight_api=mindinsight_api,
         host=host,

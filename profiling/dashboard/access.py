@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Re
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
-from ..catalog.unpacking import remove_temporary_folders
+from ..catalog import remove_temporary_folders
 from .settings import Settings, announce, is_loopback
 
 _POLICY_VIOLATION = 1008

@@ -3,8 +3,7 @@
 import streamlit as st
 
 from ..analysis.steps import StepRange, Steps, main_steps, steps_by_model
-from ..catalog import Catalog, RunSource
-from ..catalog.identity import source_key
+from ..catalog import Catalog, RunSource, source_key
 from ..charts.listings import model_name
 from ..charts.markdown import plain
 from ..diagnosis import Diagnosis

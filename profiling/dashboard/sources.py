@@ -10,10 +10,8 @@ from pathlib import Path
 import streamlit as st
 from streamlit.typing import UploadedFile
 
-from ..catalog import Catalog, unpack_upload
+from ..catalog import Catalog, Unpacked, no_profile_error, unpack_upload
 from ..catalog.demo_folder import demo_folder
-from ..catalog.opening import no_profile_error
-from ..catalog.unpacking import Unpacked
 from ..charts.markdown import plain
 from ..errors import ProfileError
 from . import link

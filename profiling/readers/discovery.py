@@ -2,13 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import ProfileError
 from ..notices import Notice
+from . import recording
 from .contract import Part
 from .registry import READERS
 from .tree import File, Folder, is_inside_capture, is_within, list_tree, printable, run_folder
@@ -19,6 +21,14 @@ LOOKED_FOR = (
     "and Stallscope recordings"
 )
 
+_START = re.compile(r"start-[0-9]+")
+_NUMBER = re.compile(r"[0-9]+")
+_CYCLE_FOLDER = re.compile(r"(.*[-_.])?(step|iter|iteration|cycle|epoch)[-_=]?[0-9]+", re.I)
+_RANK_FOLDER = re.compile(r"(.*[-_.])?(rank|node)[-_=]?[0-9]+", re.I)
+
+_Workers = dict[tuple[str, int | None], str | None]
+Lister = Callable[..., tuple[Folder, list[Notice]]]
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunSource:
@@ -28,6 +38,17 @@ class RunSource:
     path: Path
     parts: tuple[Part, ...]
     notes_file: File | None = None  # the optional run.json
+    url: str | None = None  # of a run in a bucket, whose `path` is where its copies go
+
+    @property
+    def location(self) -> str:
+        """Where it is, as a user would type it."""
+        return self.url or printable(str(self.path))
+
+    def has_piece(self, relative_path: str) -> bool:
+        """Whether some of its files lie in this subfolder, such as one loader's."""
+        folder = self.path / relative_path.lstrip("/")
+        return any(folder in file.path.parents for part in self.parts for file in part.files)
 
     @property
     def formats(self) -> tuple[str, ...]:
@@ -38,14 +59,9 @@ class RunSource:
 
 
 def checked_path(path: str | Path) -> Path:
-    """The resolved path. Raises ProfileError for a URL or a path that does not exist."""
+    """The resolved path. Raises ProfileError for a path that does not exist."""
     if path == "":  # an unset shell variable must not stand for the working directory
         raise ProfileError("The path is empty. For the working directory, give a dot.")
-    # Path() folds "s3://bucket" into "s3:/bucket".
-    if re.match(r"[A-Za-z][A-Za-z0-9+.-]+:/", str(path)):
-        raise ProfileError(
-            f"{path}: only local paths can be read. Copy the run to this machine, or mount it."
-        )
     try:
         return Path(path).expanduser().resolve(strict=True)
     except (OSError, RuntimeError, ValueError) as error:
@@ -55,35 +71,72 @@ def checked_path(path: str | Path) -> Path:
 
 
 def discover(
-    path: str | Path,
+    target: Path,
     *,
     confined_to: tuple[Path, ...] = (),
     probes: MutableMapping[str, Any] | None = None,
+    list_tree: Lister = list_tree,
 ) -> tuple[list[RunSource], list[Notice]]:
     """The runs under a folder, or the run that a file belongs to, and notices on the search."""
-    target = checked_path(path)
     root = _root_for(target, confined_to)
     tree, notices = list_tree(root, confined_to=confined_to, probes=probes, one_run=target != root)
     folders = {folder.path: folder for folder in tree.walk()}
 
-    parts_by_run: dict[Path, list[tuple[Path, Part]]] = defaultdict(list)
+    parts_by_home: dict[Path, list[tuple[Path, Part]]] = defaultdict(list)
     for folder, part in _claim_parts(folders):
         home = run_folder(folder.path)
-        parts_by_run[home if home.is_relative_to(root) else root].append((folder.path, part))
+        parts_by_home[home if home in folders else root].append((folder.path, part))
+    found = [run for home, parts in parts_by_home.items() for run in _split_repeats(home, parts)]
+
+    def notes_in(place: Path) -> File | None:
+        if place in folders:
+            return folders[place].file("run.json")
+        if not confined_to or is_within(place, confined_to):
+            with suppress(ProfileError):
+                return list_tree(place, confined_to=confined_to, one_run=True)[0].file("run.json")
+        return None
 
     sources = [
         RunSource(
-            name=printable(_name(location, root)),
-            path=location if location.is_dir() else home,
-            parts=tuple(parts),
-            notes_file=folders[home].file("run.json"),
+            name=printable(_name(run.location, root)),
+            path=run.path,
+            parts=tuple(run.parts),
+            notes_file=next(filter(None, map(notes_in, _places_of_notes(run))), None),
         )
-        for home, found in parts_by_run.items()
-        for location, parts in _split_repeats(home, found)
+        for run in _join_neighbours(found, root)
     ]
     if target != root:
         sources = [_apart(target, source, notices) for source in _narrowed_to(target, sources)]
     return sorted(sources, key=lambda source: source.name), notices
+
+
+def listed_by_loader(source: RunSource, root: Path) -> list[RunSource]:
+    """A start of a version 1 recording as one run per loader, as `find_runs` promises."""
+    split = getattr(recording, "parts_by_loader", lambda _: {})(source.parts)
+    if not split:
+        return [source]
+    others = tuple(part for part in source.parts if part.reader != "recording")
+    return [replace(source, parts=others)] * bool(others) + [
+        replace(source, name=printable(_name(folder, root)), path=folder, parts=tuple(parts))
+        for folder, parts in split.items()
+    ]
+
+
+@dataclass
+class _Found:
+    home: Path  # the folder that its parts were found in or under
+    location: Path  # what names it: `home`, or what tells it from other runs there
+    path: Path  # the folder that holds all of it
+    parts: list[Part]
+
+
+def _places_of_notes(run: _Found) -> list[Path]:
+    """The nearest first. A recorder's output folder speaks for all its starts."""
+    places = [run.home, run.path]
+    for start in (run.home, run.home.parent):
+        if _START.fullmatch(start.name):
+            places += [start, start.parent]
+    return places
 
 
 def _root_for(target: Path, confined_to: tuple[Path, ...]) -> Path:
@@ -105,33 +158,90 @@ def _claim_parts(folders: dict[Path, Folder]) -> list[tuple[Folder, Part]]:
     return found
 
 
-def _split_repeats(home: Path, found: list[tuple[Path, Part]]) -> list[tuple[Path, list[Part]]]:
+def _split_repeats(home: Path, found: list[tuple[Path, Part]]) -> list[_Found]:
     """Siblings form one run, unless a device repeats in what is no further profiler cycle."""
     siblings: dict[Path, list[Part]] = defaultdict(list)
     for anchor, part in found:
-        inside = anchor.relative_to(home).parts
+        inside = anchor.parts[len(home.parts) :]
         siblings[home / inside[0] if inside else part.files[0].path].append(part)
 
-    runs: list[tuple[Path, list[Part], dict[tuple[str, int], str | None]]] = []
+    runs: list[tuple[_Found, _Workers]] = []
     for sibling in sorted(siblings, key=lambda path: (siblings[path][0].started, path)):
         for parts in _without_repeats(siblings[sibling]):
-            run = next((run for run in runs if all(_fits(p, run[2]) for p in parts)), None)
-            if run is None:
-                taken = any(sibling == other[0] for other in runs)
-                run = (parts[0].files[0].path if taken else sibling, [], {})
-                runs.append(run)
-            run[1].extend(parts)
-            run[2].update(
-                {(p.reader, p.device_id): p.worker for p in parts if p.device_id is not None}
-            )
+            fitting = [run for run in runs if all(_fits(part, run[1]) for part in parts)]
+            if not fitting:
+                taken = any(sibling == run.location for run, _ in runs)
+                location = parts[0].files[0].path if taken else sibling
+                is_file = location == parts[0].files[0].path
+                fitting = [(_Found(home, location, home if is_file else location, []), {})]
+                runs += fitting
+            run, workers = min(fitting, key=lambda run: _distance(parts[0], *run))
+            run.parts += parts
+            workers.update(_workers(parts))
     if len(runs) == 1:
-        return [(home, runs[0][1])]
-    return [(location, parts) for location, parts, _ in runs]
+        return [_Found(home, home, home, runs[0][0].parts)]
+    return [run for run, _ in runs]
+
+
+def _distance(part: Part, run: _Found, workers: _Workers) -> tuple[bool, int]:
+    """A part goes with its own earlier cycles, or else with the ranks that began nearest to it."""
+    gap = abs(part.started - run.parts[-1].started) if run.parts else 0
+    return (part.reader, part.device_id) not in workers, gap
+
+
+def _workers(parts: list[Part]) -> _Workers:
+    return {(p.reader, p.device_id): p.worker for p in parts if p.device_id is not None}
+
+
+def _join_neighbours(found: list[_Found], root: Path) -> list[_Found]:
+    """Folders side by side are one run where each holds a profiler cycle, or a rank, of one job."""
+    alike: dict[tuple[Path, str], list[_Found]] = defaultdict(list)
+    runs = []
+    for run in found:
+        if run.location == run.home != root and _NUMBER.search(run.home.name):
+            alike[run.home.parent, _NUMBER.sub("", run.home.name)].append(run)
+        else:
+            runs.append(run)
+    taken = {run.location for run in found}
+    for (parent, _), neighbours in alike.items():
+        groups: list[list[_Found]] = []
+        workers: _Workers = {}
+        for run in sorted(neighbours, key=lambda run: (run.parts[0].started, run.home)):
+            if not groups or not _belongs_with(run, groups[-1][-1], workers):
+                groups.append([])
+                workers = {}
+            groups[-1].append(run)
+            workers.update(_workers(run.parts))
+        for group in groups:
+            # XProf keeps each capture in plugins/profile/<time> of the folder that the user named.
+            is_xprof = parent.parts[-2:] == ("plugins", "profile") and root in parent.parents[1:]
+            path = parent.parent.parent if is_xprof else parent
+            names_it = len(groups) == 1 and path not in taken
+            if len(group) == 1 and not (is_xprof and names_it):
+                runs += group
+                continue
+            location = path if names_it else group[0].home
+            taken.add(location)
+            parts = [part for run in group for part in run.parts]
+            runs.append(_Found(group[0].home, location, path, parts))
+    return runs
+
+
+def _belongs_with(run: _Found, previous: _Found, workers: _Workers) -> bool:
+    own = _workers(run.parts)
+    shared = own.keys() & workers.keys()
+    if not shared:
+        return bool(own) and _RANK_FOLDER.fullmatch(run.home.name) is not None
+    if any(own[device] is None or own[device] != workers[device] for device in shared):
+        return False
+    # One process may also try several settings, each with a profiler and a folder of its own.
+    steps = [min(p.first_step or 0 for p in one.parts) for one in (previous, run)]
+    return 0 < steps[0] < steps[1] or _CYCLE_FOLDER.fullmatch(run.home.name) is not None
 
 
 def _without_repeats(parts: list[Part]) -> list[list[Part]]:
     """One sibling's parts together, or one by one if a device repeats among them."""
-    workers: dict[tuple[str, int], str | None] = {}
+    workers: _Workers = {}
     for part in parts:
         if not _fits(part, workers):
             return [[part] for part in sorted(parts, key=lambda part: part.started)]
@@ -140,7 +250,7 @@ def _without_repeats(parts: list[Part]) -> list[list[Part]]:
     return [parts]
 
 
-def _fits(part: Part, workers: dict[tuple[str, int], str | None]) -> bool:
+def _fits(part: Part, workers: _Workers) -> bool:
     if part.device_id is None or (part.reader, part.device_id) not in workers:
         return True
     return part.worker is not None and workers[part.reader, part.device_id] == part.worker

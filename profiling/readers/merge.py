@@ -81,15 +81,29 @@ def _join_cycles(cycles: list[_Cycle], repeats: list[_Cycle], notices: list[Noti
         if kept and steps <= seen:
             text = f"{part.files[0].label}: a copy of steps already read; counted once."
             notices.append(Notice("duplicate", text))
-        elif device.facts.steps_inferred or numbers.isdisjoint(own):
-            offset = max(numbers, default=-1) + 1 if device.facts.steps_inferred else 0
-            kept.append((device, offset))
-            numbers.update(number + offset for number in own)
-            seen |= steps
+            continue
+        if device.facts.steps_inferred:
+            offset = max(numbers, default=-1) + 1
+        elif numbers.isdisjoint(own):
+            offset = 0
+        elif _is_later_profile(part, cycles[0][0]):
+            offset = max(numbers) + 1 - min(own)
+            text = "The profiler was started again and counted steps anew, so they are numbered on."
+            notices.append(Notice("inferred", text))
         else:
             repeats.append((part, device))
+            continue
+        kept.append((device, offset))
+        numbers.update(number + offset for number in own)
+        seen |= steps
     joined = [_one_after_another(kept)] if kept else []
     return _join_formats(joined + without_steps) if without_steps else joined[0]
+
+
+def _is_later_profile(part: Part, first: Part) -> bool:
+    """One process that gives each profile a folder of its own, such as one per epoch."""
+    is_elsewhere = part.files[0].path.parent != first.files[0].path.parent
+    return is_elsewhere and part.worker is not None and part.worker == first.worker
 
 
 def _one_after_another(cycles: list[tuple[Device, int]]) -> Device:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
@@ -66,6 +66,18 @@ class File:
     def name(self) -> str:
         return self.path.name
 
+    def state(self) -> tuple[object, ...]:
+        """As listed and as it is now. The change time tells what `cp -p` would hide."""
+        listed = (str(self.path), self.size, self.mtime_ns)
+        try:
+            status = self.path.stat()
+        except OSError:
+            return listed
+        return (*listed, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def is_readable(self) -> bool:
+        return os.access(self.path, os.R_OK)
+
     def open(self) -> BinaryIO:
         """For a quick look while runs are listed: from a bucket, only what is read is fetched."""
         return self.path.open("rb")
@@ -115,9 +127,9 @@ class Folder:
         own types: the catalog stores it.
         """
         key = f"{look.__name__}:{file.size}:{file.mtime_ns}:{file.path}"
-        if key not in self.probes:
-            self.probes[key] = look(file)
-        result: T = self.probes[key]
+        result: T = self.probes[key] if key in self.probes else look(file)
+        if key not in self.probes and file.is_readable():  # new permissions change no key
+            self.probes[key] = result
         return result
 
 
@@ -184,13 +196,41 @@ def list_tree(
             skip(folder.path, f"it cannot be listed ({error.strerror})")
             continue
         for entry in entries:
-            if entry.name.startswith(".") or entry.name in _NEVER_PROFILES:
+            if _is_passed_over(entry.name):
                 continue
             try:
                 add(folder, entry, depth)
             except OSError as error:
                 skip(folder.path / entry.name, f"it cannot be read ({error.strerror})")
     return top, notices
+
+
+def tree_of(
+    root: Path, files: Iterable[File], probes: MutableMapping[str, Any] | None
+) -> tuple[Folder, list[Notice]]:
+    """What `list_tree` would give, from a flat listing such as a bucket's."""
+    folders: dict[tuple[str, ...], Folder] = {
+        (): Folder(root, probes={} if probes is None else probes)
+    }
+    notices = []
+    for file in sorted(files, key=lambda file: file.path.parts):
+        steps = file.path.parts[len(root.parts) :]
+        if len(steps) > MAX_FOLDER_DEPTH + 1:
+            text = f"{steps[0]}: files more than {MAX_FOLDER_DEPTH} folders deep were skipped."
+            notices.append(Notice("search", text))
+        elif not any(map(_is_passed_over, steps)):
+            for depth, name in enumerate(steps[:-1], start=1):
+                if steps[:depth] not in folders:
+                    parent = folders[steps[: depth - 1]]
+                    child = Folder(parent.path / name, parent, probes=parent.probes)
+                    folders[steps[:depth]] = parent.folders[_free_key(parent.folders, name)] = child
+            home = folders[steps[:-1]]
+            home.files[_free_key(home.files, file.name)] = file
+    return folders[()], list(dict.fromkeys(notices))
+
+
+def _is_passed_over(name: str) -> bool:
+    return name.startswith(".") or name in _NEVER_PROFILES
 
 
 def is_within(path: Path, folders: tuple[Path, ...]) -> bool:

@@ -12,7 +12,8 @@ from types import SimpleNamespace
 import pytest
 
 from profiling import ProfileError, find_runs, limits, open_run
-from profiling.catalog import Catalog, disk, unpack, unpack_upload
+from profiling.catalog import Catalog, Unpacked, unpack, unpack_upload
+from profiling.catalog import cache as disk
 from profiling.catalog.demo_folder import demo_folder
 from tests.catalog.profiles import assert_same_devices, write_run
 
@@ -173,7 +174,7 @@ def test_damage_gives_a_message_or_the_right_files(tmp_path, name):
     for at in range(0, len(whole), len(whole) // 40):
         for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :]):
             try:
-                upload = unpack_upload(name, io.BytesIO(damaged))
+                upload = Unpacked(name, io.BytesIO(damaged))
             except ProfileError as error:
                 assert str(error).startswith(f"{name}: ")
                 refused += 1
@@ -199,10 +200,11 @@ def test_without_a_cache_a_temporary_folder_serves(tmp_path, cache, temporary):
 def test_unpacked_archives_count_in_the_bound_but_one_in_use_stays(tmp_path, monkeypatch):
     monkeypatch.setenv("STALLSCOPE_CACHE_MB", "1")
     old = unpack(pack(tmp_path / "old.zip", {"a": bytes(700_000)}))
-    os.utime(old.parent, (0, 0))
     new = unpack(pack(tmp_path / "new.zip", {"a": bytes(2_000_000)}))
-    disk.write_result("0" * 32, {})
-    assert not old.exists() and (new / "a").exists()
+    assert old.exists() and new.exists()
+    monkeypatch.setattr(disk, "_IN_USE_S", 0)
+    disk.write_result("0" * 32, {"text": "x" * 200_000})
+    assert not old.exists() and not new.exists()
 
 
 def test_a_served_archive_survives_a_cleared_cache(tmp_path, cache):

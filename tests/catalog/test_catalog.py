@@ -6,12 +6,13 @@ import shutil
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
-import numpy as np
 import pytest
 
 from profiling import ProfileError, find_runs, open_run
-from profiling.catalog import Catalog, loading, memory, parts, processes, runs
+from profiling.catalog import Catalog, loading, runs
+from profiling.demo.kineto import write_traces
 from profiling.demo.recording import write_recording
 from profiling.readers import mindspore
 from profiling.readers.contract import ReadOptions
@@ -164,7 +165,7 @@ def test_following_sees_new_steps_and_ranks_and_keeps_one_version(tmp_path, cach
     assert catalog.load(catalog.source("live")) is run
     gc.collect()
     assert before() is None
-    assert not (cache / "parts").exists()
+    assert not (cache / "tables").exists()
 
 
 def test_refreshing_a_run_that_is_gone_keeps_the_old_listing(tmp_path):
@@ -177,7 +178,7 @@ def test_a_stored_result_lasts_until_the_run_its_notes_or_our_code_change(tmp_pa
     write_run(tmp_path)
 
     def stored(value):
-        monkeypatch.setattr(runs, "MEMORY", memory.MemoryCache(memory.BOUND_BYTES))
+        runs._place_of_shelf.cache_clear()
         catalog, source = only_run(tmp_path)
         return catalog.stored(source, "row", lambda: {"value": (value,)})["value"]
 
@@ -186,7 +187,7 @@ def test_a_stored_result_lasts_until_the_run_its_notes_or_our_code_change(tmp_pa
     assert stored(3) == [3]
     write_run(tmp_path, steps=21)
     assert stored(4) == [4]
-    monkeypatch.setattr(runs, "code_digest", lambda: "another release")
+    monkeypatch.setattr(runs.cache, "code_digest", lambda *_: "another release")
     assert (stored(5), stored(6)) == ([5], [5])
 
 
@@ -195,7 +196,7 @@ def test_a_damaged_stored_result_is_computed_again(cache, tmp_path, monkeypatch)
     catalog.stored(source, "row", lambda: {"share": 0.48})
     for entry in cache.glob("results/*"):
         entry.write_bytes(entry.read_bytes().replace(b"0.48", b"0.18"))
-    monkeypatch.setattr(runs, "MEMORY", memory.MemoryCache(memory.BOUND_BYTES))
+    runs._place_of_shelf.cache_clear()
     assert catalog.stored(source, "row", lambda: {"share": 0.48}) == {"share": 0.48}
 
 
@@ -212,52 +213,58 @@ def test_a_result_of_a_passing_failure_is_neither_stored_nor_kept_for_long(tmp_p
     assert device_count() == 2
 
 
-@pytest.mark.parametrize(("megabytes", "kept"), [(1, "cde"), (50, "de")])
-def test_memory_is_bounded_but_the_runs_in_use_stay(megabytes, kept):
-    cache = memory.MemoryCache(3 * 2**20)
-    held = {
-        run: weakref.ref(cache.get(run, "1", "key", lambda: np.empty(megabytes * 2**20, np.uint8)))
-        for run in "abcde"
-    }
-    assert "".join(run for run, value in held.items() if value() is not None) == kept
+def test_memory_holds_only_the_runs_used_last(tmp_path):
+    catalog, source = only_run(write_run(tmp_path))
+    held = [
+        weakref.ref(catalog.load(replace(source, name=str(number))))
+        for number in range(runs._RUNS_IN_MEMORY + 2)
+    ]
+    gc.collect()
+    assert [run() is not None for run in held] == [False] * 2 + [True] * runs._RUNS_IN_MEMORY
 
 
-def test_a_runs_size_is_estimated_from_its_tables(tmp_path):
-    run = open_run(write_run(tmp_path, ranks=2, steps=1000))
-    tables = [table for d in run.devices for table in (d.fetches, d.batches, d.iterations)]
-    exact = sum(table.memory_usage(deep=True).sum() for table in tables)
-    assert 0.9 * exact < memory.estimated_bytes(run, set()) < 1.5 * exact
+def test_a_private_catalog_leaves_nothing_in_the_cache(tmp_path, cache):
+    write_traces(tmp_path, timelines(2))
+    catalog = Catalog([tmp_path], private=True)
+    (source,) = catalog.sources()
+    assert catalog.stored(source, "n", lambda: {"n": len(catalog.load(source).devices)})["n"] == 2
+    assert list(cache.glob("*/*")) == []
 
 
-def test_a_helper_process_reads_what_this_one_would(tmp_path, monkeypatch):
+@pytest.mark.parametrize("dies", [False, True])
+def test_a_helper_process_reads_what_this_one_would_or_its_death_is_a_notice(
+    tmp_path, monkeypatch, dies
+):
     (source,) = find_runs(write_run(tmp_path, ranks=3))
-    expected = [parts.read_guarded(part, ReadOptions()) for part in source.parts]
-    helped = threading.Event()
+    expected = [loading.read_guarded(part, ReadOptions()) for part in source.parts]
+    start_process, read_part, helped = loading._reader_process, loading.read_part, threading.Event()
 
-    class Observed(processes.ReaderProcess):
-        def read(self, part, options):
-            helped.set()
-            return super().read(part, options)
+    def observed_process():
+        process = start_process()
+        submit = process.submit
+
+        def observed(work, parts, options):
+            if parts:
+                helped.set()
+            return submit(os._exit, 9) if parts and dies else submit(work, parts, options)
+
+        process.submit = observed
+        return process
 
     def after_the_helper(part, options):
         assert helped.wait(120)
-        return parts.read_through_cache(part, options)
+        return read_part(part, options)
 
-    monkeypatch.setattr(loading, "ReaderProcess", Observed)
-    monkeypatch.setattr(loading, "read_through_cache", after_the_helper)
+    monkeypatch.setattr(loading, "_reader_process", observed_process)
+    monkeypatch.setattr(loading, "read_part", after_the_helper)
     monkeypatch.setattr(loading, "worker_count", lambda: 2)
     monkeypatch.setattr(loading, "_WORTH_A_PROCESS_BYTES", 0)
     shares = []
-    readings = loading.read_parts(source.parts, ReadOptions(on_progress=shares.append))
+    options = ReadOptions(on_progress=shares.append)
+    readings = loading.read_parts(source.parts, options, cached=False)
+    lost = [reading.notices[0] for reading in readings if not reading.devices]
+    assert len(lost) == 2 * dies and all("lack of memory" in notice for notice in lost)
     for reading, own in zip(readings, expected, strict=True):
-        assert_same_devices(reading.devices, own.devices)
-    assert max(shares) == 1
-
-
-def test_a_helper_process_that_dies_gives_a_notice(tmp_path):
-    (source,) = find_runs(write_run(tmp_path))
-    process = processes.ReaderProcess()
-    process._process.kill()
-    (notice,) = process.read(source.parts[0], ReadOptions()).notices
-    assert source.parts[0].files[0].label in notice and parts.may_pass([notice])
-    assert not process.is_alive
+        if reading.devices:
+            assert_same_devices(reading.devices, own.devices)
+    assert dies or max(shares) == pytest.approx(1)

@@ -6,7 +6,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from profiling import ProfileError, find_runs, open_run
-from profiling.catalog import Catalog, cluster, memory, runs
+from profiling.catalog import Catalog, runs
+from profiling.catalog import dask_cluster as cluster
 from profiling.catalog.review_rows import review_row
 from profiling.demo.kineto import write_traces
 from tests.catalog.profiles import assert_same_devices, timelines, write_run
@@ -17,7 +18,7 @@ DASK = [sys.executable, "-m", "dask"]
 ON_LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 DIES_IN_ITS_SECOND_PART = """
 import itertools, os, signal
-from profiling.catalog import parts
+from profiling.catalog import loading as parts
 read_part, count = parts.read_part, itertools.count(1)
 def dying(part, options):
     if next(count) == 2:
@@ -54,8 +55,8 @@ def test_after_indexing_nothing_is_read_again(cli, tmp_path, reads, monkeypatch)
 
     open_run(tmp_path / "a")
     assert len(reads) == 3
-    monkeypatch.setattr(runs, "MEMORY", memory.MemoryCache(memory.BOUND_BYTES))
-    monkeypatch.setattr(runs, "read_parts", lambda *_: pytest.fail("a run was loaded"))
+    runs._place_of_shelf.cache_clear()
+    monkeypatch.setattr(runs, "load_run", lambda *_, **__: pytest.fail("a run was loaded"))
     catalog = Catalog([tmp_path], confined=True)
     assert len([review_row(catalog, source) for source in catalog.sources()]) == 2
 
@@ -90,13 +91,13 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_result(cli, tmp_path, rea
         (unseen,) = find_runs(write_run(tmp_path / "unseen"))
         unseen.parts[0].files[0].path.unlink()
         with pytest.raises(ProfileError, match="A Dask worker cannot see"):
-            cluster.cache_from_cluster(address, unseen.parts, None, print)
+            cluster.cache_from_cluster(address, [unseen], None, print)
         with monkeypatch.context() as patch, pytest.raises(ProfileError, match="another version"):
             patch.setattr(cluster, "reading_code_digest", lambda: "another release")
-            cluster.cache_from_cluster(address, unseen.parts, None, print)
+            cluster.cache_from_cluster(address, [unseen], None, print)
         with monkeypatch.context() as patch, pytest.raises(ProfileError, match="same Python"):
             patch.setattr(cluster, "_task", lambda: lambda request: request.of_another_release)
-            cluster.cache_from_cluster(address, unseen.parts, None, print)
+            cluster.cache_from_cluster(address, [unseen], None, print)
 
     remote = [open_run(source) for source in find_runs(folder)]
     assert reads == []
@@ -134,4 +135,4 @@ def test_an_unusable_address_is_refused_before_a_client_is_made(cli, tmp_path, m
 def test_indexing_says_when_the_cache_is_too_small(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("STALLSCOPE_CACHE_MB", "0.001")
     code, _, errors = cli("index", write_run(tmp_path, ranks=2))
-    assert code == 0 and "The cache holds 0 of 2 parts" in errors
+    assert code == 0 and "The cache holds 0 of 1 run" in errors

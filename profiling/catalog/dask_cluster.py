@@ -2,16 +2,21 @@
 
 import asyncio
 import pickle
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import ProfileError
 from ..readers.contract import Part, Reading, ReadOptions
-from .identity import part_key, reading_code_digest
+from ..readers.discovery import RunSource
+from ..readers.registry import unreadable
+from . import buckets
+from .cache import reading_code_digest
+from .loading import failures_in, merge_and_store, read_guarded, run_key
 from .parquet import is_cached
-from .parts import failed_reading, keep, may_pass, read_guarded
 
 _CONNECT_TIMEOUT_S = 10
 _FIRST_WORKER_TIMEOUT_S = 60
@@ -19,25 +24,31 @@ _FIRST_WORKER_TIMEOUT_S = 60
 
 def cache_from_cluster(
     address: str,
-    parts: Sequence[Part],
+    sources: Sequence[RunSource],
     fetch_label: str | None,
     on_progress: Callable[[float], None],
-) -> tuple[int, list[str]]:
-    """How many parts the cluster read, and notices on those that it could not."""
-    keyed = {part_key(part, fetch_label): part for part in parts}
-    missing = {key: part for key, part in keyed.items() if not is_cached(key)}
-    failures: list[str] = []
+) -> int:
+    """How many parts the cluster read. Each run is stored as soon as its last part is in."""
+    keys = [run_key(source, fetch_label) for source in sources]
+    missing = {
+        (number, place): part
+        for number, source in enumerate(sources)
+        if not is_cached(keys[number])
+        for place, part in enumerate(source.parts)
+    }
+    arrived: dict[int, dict[int, Reading]] = defaultdict(dict)
     read_count = 0
     with _connected(address) as client:
-        readings = _read_remotely(client, missing, ReadOptions(fetch_label=fetch_label))
-        for done, (key, reading) in enumerate(readings, start=1):
-            keep(key, reading)
-            if may_pass(reading.notices):
-                failures += reading.notices
-            else:
-                read_count += 1
+        answers = _read_remotely(client, missing, ReadOptions(fetch_label=fetch_label))
+        for done, ((number, place), reading) in enumerate(answers, start=1):
+            arrived[number][place] = reading
+            if len(arrived[number]) == len(sources[number].parts):
+                readings = [reading for _, reading in sorted(arrived.pop(number).items())]
+                read_count += len(readings) - len(failures_in(readings))
+                with suppress(ProfileError):  # opening it on this machine will tell
+                    merge_and_store(sources[number], readings, keys[number])
             on_progress(done / len(missing))
-    return read_count, failures
+    return read_count
 
 
 @contextmanager
@@ -71,8 +82,8 @@ async def _knock(address: str) -> None:
 
 
 def _read_remotely(
-    client: Any, parts: dict[str, Part], options: ReadOptions
-) -> Iterator[tuple[str, Reading]]:
+    client: Any, parts: dict[tuple[int, int], Part], options: ReadOptions
+) -> Iterator[tuple[tuple[int, int], Reading]]:
     from distributed import CancelledError, KilledWorker, as_completed
 
     # As bytes, so that the scheduler needs no Stallscope to pass them on.
@@ -84,7 +95,7 @@ def _read_remotely(
         try:
             answer = pickle.loads(future.result())
         except KilledWorker:
-            answer = failed_reading(parts[key], "every Dask worker that tried it died")
+            answer = unreadable(parts[key], "every Dask worker that tried it died")
         except ImportError as error:
             raise ProfileError(f"Stallscope is not installed on a worker ({error}).") from error
         except (CancelledError, OSError) as error:
@@ -124,14 +135,17 @@ def _task() -> Callable[[bytes], bytes]:
 def answer_request(request: bytes) -> bytes:
     """Runs on a worker."""
     part, options, code_digest = pickle.loads(request)
-    unseen = [file.path for file in (*part.files, *part.context) if not file.path.exists()]
-    answer: Reading | ProfileError
-    if code_digest != reading_code_digest():
-        answer = ProfileError("A Dask worker has another version of Stallscope than this one.")
-    elif unseen:
-        answer = ProfileError(
-            f"A Dask worker cannot see {unseen[0]}. Workers need the files at the same paths."
-        )
-    else:
-        answer = read_guarded(part, options)
-    return pickle.dumps(answer)
+    try:
+        if code_digest != reading_code_digest():
+            raise ProfileError("A Dask worker has another version of Stallscope than this one.")
+        part = buckets.on_this_machine(part)
+        buckets.fetch_for_reading([part], replace(options, on_progress=lambda share: None))
+        for file in (*part.files, *part.context):
+            if not file.path.exists():
+                raise ProfileError(
+                    f"A Dask worker cannot see {file.path}. Workers need the files at the same "
+                    "paths."
+                )
+    except ProfileError as error:
+        return pickle.dumps(error)
+    return pickle.dumps(read_guarded(part, options))
