@@ -43,7 +43,7 @@ def test_every_table_and_kind_of_column_survives(device_count):
             "wait_ms": [0.1, np.nan, np.inf],
             "epoch_start": [True, False, True],
             "model": pd.array([2**62 + 1, None, 3], dtype="Int64"),
-            "fetch_count": np.array([1, 2, 3], dtype=np.int32),
+            "fetch_count": np.array([1, 2, 3], dtype=np.int64),
         }
     )
     operators = pd.DataFrame({"name": ["映射", None], "inputs": [[1, 2], []], "levels": [[], []]})
