@@ -23,6 +23,8 @@ device's first record. A device's rows are in time order.
     collective_ms         host time in which a rank may be waiting for another; see `attribute`
     compute_ms            accelerator work
     communication_ms      collectives that compute does not hide, waiting for peers included
+    communication_total_ms     all collectives, hidden ones included; msprof only
+    communication_interval_ms  the pauses between them; msprof only
     receive_ms            the part of communication spent receiving from another stage
     transfer_ms           copies to the accelerator that nothing else hides
     idle_ms               accelerator idle inside the step, the exposed wait included
@@ -93,9 +95,10 @@ device's first record. A device's rows are in time order.
 `idle_calls`, what the host was doing while the accelerator idled outside the wait: name, idle_ms
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -107,6 +110,7 @@ from .notices import Notice
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+_Columns = dict[str, NDArray[Any]]
 
 TABLES = (
     *("fetches", "batches", "iterations", "operators"),
@@ -170,6 +174,13 @@ class Device:
     sources: pd.DataFrame | None = field(default=None, repr=False)
     stops: pd.DataFrame | None = field(default=None, repr=False)
     idle_calls: pd.DataFrame | None = field(default=None, repr=False)
+
+    @staticmethod
+    def from_columns(id_: int, facts: Facts, tables: Mapping[str, _Columns | None]) -> "Device":
+        """From an array per column. A thousand small DataFrames cost more than parsing them."""
+        device = object.__new__(_Unframed)
+        vars(device).update(id=id_, facts=facts, _columns=tables)
+        return device
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,7 +254,7 @@ def long_tables(devices: Iterable[Device], with_edits: bool = False) -> dict[str
         if whole is not None and not (with_edits and any(name in vars(d) for d in devices)):
             table = whole.get(name)
         else:
-            own = {d.id: part for d in devices if (part := getattr(d, name)) is not None}
+            own = {d.id: part for d in devices if (part := _as_held(d, name)) is not None}
             table = _stacked(own) if own else None
         if table is not None:
             tables[name] = table
@@ -263,8 +274,25 @@ def _tables_behind(devices: list[Device]) -> Mapping[str, pd.DataFrame] | None:
     return whole
 
 
-def _stacked(parts: dict[int, pd.DataFrame]) -> pd.DataFrame:
-    frames = list(parts.values())
+def _as_held(device: Device, name: str) -> pd.DataFrame | _Columns | None:
+    if isinstance(device, _Unframed) and name not in vars(device):
+        return device._columns.get(name)
+    table: pd.DataFrame | None = getattr(device, name)
+    return table
+
+
+def _plain_layout(part: pd.DataFrame | _Columns) -> tuple[str, ...] | None:
+    is_plain = isinstance(part, dict) and all(type(own) is np.ndarray for own in part.values())
+    return tuple(map(str, part)) if is_plain else None
+
+
+def _stacked(parts: dict[int, pd.DataFrame | _Columns]) -> pd.DataFrame:
+    frames = []
+    for names, group in groupby(parts.values(), _plain_layout):
+        alike: list[Any] = list(group)
+        if names and len(alike) > 1:
+            alike = [{name: np.concatenate([part[name] for part in alike]) for name in names}]
+        frames += [pd.DataFrame(own, copy=False) if isinstance(own, dict) else own for own in alike]
     table = pd.concat(frames, ignore_index=True)
     # Where some devices lack a column, its whole numbers and flags must stay what they are.
     layouts = {tuple(frame.columns): frame for frame in frames}
@@ -273,7 +301,7 @@ def _stacked(parts: dict[int, pd.DataFrame]) -> pd.DataFrame:
             if dtype.kind in "ib" and any(name not in layout for layout in layouts):
                 with_nulls = table[name].convert_dtypes()
                 table[name] = with_nulls if with_nulls.dtype.kind in "ib" else table[name]
-    lengths = [len(frame) for frame in frames]
+    lengths = [len(next(iter(p.values())) if isinstance(p, dict) else p) for p in parts.values()]
     table.insert(0, "device", np.repeat(np.array(list(parts), dtype=np.int64), lengths))
     return table
 
@@ -313,7 +341,23 @@ def _cut(device: _Slice, name: str) -> pd.DataFrame | None:
     return table
 
 
-for _name in TABLES:
-    _table = cached_property(lambda device, name=_name: _cut(device, name))  # type: ignore[misc]
-    _table.__set_name__(_Slice, _name)
-    setattr(_Slice, _name, _table)
+class _Unframed(Device):
+    """A device whose tables are arrays until they are asked for."""
+
+    _columns: Mapping[str, _Columns | None]
+
+
+def _framed(device: _Unframed, name: str) -> pd.DataFrame | None:
+    columns = device._columns.get(name)
+    return None if columns is None else pd.DataFrame(columns, copy=False)
+
+
+def _make_tables_on_use(kind: type[Device], make: Callable[..., pd.DataFrame | None]) -> None:
+    for name in TABLES:
+        table = cached_property(partial(make, name=name))
+        table.__set_name__(kind, name)
+        setattr(kind, name, table)
+
+
+_make_tables_on_use(_Slice, _cut)
+_make_tables_on_use(_Unframed, _framed)

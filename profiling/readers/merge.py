@@ -13,9 +13,9 @@ from ..notices import Notice
 from ..quantities import id_ranges
 from .contract import Part, Reading
 from .discovery import RunSource
+from .fetch_steps import attach_fetches, ready_on_host, rows_by_order
 from .notes import read_notes
 from .registry import READERS
-from .steps import attach_fetches, ready_on_host, rows_by_order
 
 _Cycle = tuple[Part, Device]
 

@@ -1,4 +1,4 @@
-"""The bodies of MindInsight's replies, in its spelling and with its types."""
+"""The bodies of MindInsight's replies, in its spelling and with its types, and its own verdict."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -9,13 +9,17 @@ import numpy as np
 
 from ...errors import ProfileError
 from ...model import Floats
-from ...readers.mindspore.get_next import TICKS_PER_MS, read_get_next_rows
-from ...readers.mindspore.host_trace import HOST_TRACES, read_host_rows, rows_of
-from ...readers.mindspore.job import read_job_info
-from ...readers.mindspore.names import Kind, identify
-from ...readers.text import Rows
+from ...notices import Notice
+from ...readers.arrays import Columns
+from ...readers.mindspore.profiler_folders import Kind, identify, read_job_info
+from ...readers.mindspore.queue_traces import (
+    HOST_TRACES,
+    TICKS_PER_MS,
+    host_rows_of,
+    read_get_next_rows,
+    read_host_rows,
+)
 from ...readers.tree import File
-from .verdict import stage_statuses
 
 Body = dict[str, Any]
 
@@ -34,7 +38,7 @@ class DeviceTraces:
     files: list[File]
     device_id: str
 
-    def get_next(self) -> Rows | None:
+    def get_next(self) -> Columns | None:
         """`wait_ms` and `level`, in file order."""
         if (found := self._first(TICKS_PER_MS)) is None:
             return None
@@ -42,7 +46,7 @@ class DeviceTraces:
         wait_ms = (rows["end"] - rows["start"]) / TICKS_PER_MS[found[0]]
         return {"wait_ms": wait_ms, "level": rows["level"]}
 
-    def host(self) -> Rows | None:
+    def host(self) -> Columns | None:
         if (found := self._first(HOST_TRACES)) is None:
             return None
         return _salvaged(read_host_rows, found[1], ("is_queue", "detail", "batch", "value"))
@@ -55,7 +59,9 @@ class DeviceTraces:
         return None
 
 
-def _salvaged(read: Callable[[File, list[str]], Rows], file: File, names: Iterable[str]) -> Rows:
+def _salvaged(
+    read: Callable[[File, list[Notice]], Columns], file: File, names: Iterable[str]
+) -> Columns:
     """The replies have no place for a notice, so a file of nothing usable is an empty one."""
     try:
         return read(file, [])
@@ -80,9 +86,9 @@ def _get_next_times(wait_ms: Floats) -> Body:
     return body
 
 
-def _host_times(rows: Rows) -> Body:
+def _host_times(rows: Columns) -> Body:
     times_ms = {
-        name: rows_of(rows, f"{name}_ms")["value"].astype(np.float64)
+        name: host_rows_of(rows, f"{name}_ms")["value"].astype(np.float64)
         for name in ("total", "push", "get")
     }
     size = len(times_ms["total"])
@@ -98,7 +104,7 @@ def queue_info(traces: DeviceTraces, trace_type: str) -> Body:
     if trace_type == "get_next" and (rows := traces.get_next()) is not None:
         return _queue_body(rows["level"])
     if trace_type == "device_queue" and (rows := traces.host()) is not None:
-        queue = rows_of(rows, "level")
+        queue = host_rows_of(rows, "level")
         return _queue_body(queue["value"], full_queue=_full_count(queue))
     return {}
 
@@ -112,14 +118,14 @@ def _empty_count(level: np.ndarray) -> int:
     return int((level == 0).sum())
 
 
-def _full_count(queue: Rows) -> int:
+def _full_count(queue: Columns) -> int:
     return int((queue["value"] == queue["detail"]).sum())
 
 
 def process_summary(traces: DeviceTraces, generation: int) -> Body:
     if (rows := traces.host()) is None:
         return {}
-    queue, fetches = rows_of(rows, "level"), traces.get_next()
+    queue, fetches = host_rows_of(rows, "level"), traces.get_next()
     empty, total = _empty_count(queue["value"]), len(queue["value"])
     host = {
         "empty_batch_count": empty,
@@ -154,3 +160,42 @@ def _context_mode(file: File) -> str:
     except ProfileError:
         return ""
     return mode if isinstance(mode, str) else ""
+
+
+# MindInsight's verdict counts empty queues, and its two generations disagree.
+_MOSTLY_EMPTY = {1: 0.7, 2: 0.3}
+_SENDER_STAGE = {1: "device_queue_op", 2: "device_queue_warning"}
+
+
+def stage_statuses(
+    generation: int, empty_batches: int, batches: int, empty_fetches: int | None
+) -> dict[str, str]:
+    """Each stage as "normal" or "warning". `empty_fetches` is None without a get-next trace."""
+    starved = empty_batches > _MOSTLY_EMPTY[generation] * batches
+    if empty_fetches is not None:
+        stages = ["data_process", _SENDER_STAGE[generation], "data_transmission", "get_next"]
+    elif generation == 1:
+        stages = ["data_process", "fpbp"]
+    else:
+        stages = ["data_process", _SENDER_STAGE[generation], "fpbp"]
+    if generation == 1:
+        warned = _first_warnings(starved, batches, empty_fetches)
+    else:
+        warned = _second_warnings(starved, empty_fetches)
+    return {stage: "warning" if stage in warned else "normal" for stage in stages}
+
+
+def _first_warnings(starved: bool, batches: int, empty_fetches: int | None) -> set[str]:
+    # One empty fetch is forgiven: on a GPU the first step always finds the queue empty.
+    if empty_fetches is not None and empty_fetches <= 1:
+        return set()
+    if starved:
+        return {"data_process"}
+    return {"data_transmission", "device_queue_op"} if empty_fetches and batches else set()
+
+
+def _second_warnings(starved: bool, empty_fetches: int | None) -> set[str]:
+    if starved:
+        return {"data_process"}
+    # This "warning" is the healthy outcome.
+    return {"data_transmission" if empty_fetches else "device_queue_warning"}

@@ -1,9 +1,8 @@
 """msprof's queries: the job table and data types 1, 3, 4 and 5."""
 
-from .collection import Collection, open_collection
+from .cluster_queries import DATA_TYPES, answer
+from .collection import Collection, ExitCode, QueryError, Request, open_collection
 from .job_table import HEADERS, job_table, table_text
-from .queries import DATA_TYPES, answer
-from .request import ExitCode, QueryError, Request
 
 __all__ = [
     "DATA_TYPES",

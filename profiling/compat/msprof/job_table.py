@@ -7,12 +7,11 @@ from numpy.typing import NDArray
 
 from ...analysis.ranking import top_rows
 from ...model import Ints
-from ...readers.msprof import databases
-from ...readers.msprof.columns import NO_MODEL, row_count, select
-from ...readers.sqlite import Columns
-from .cluster import Cluster
-from .collection import Collection, JobFolder
-from .request import ALL, MISSING, ExitCode, QueryError
+from ...notices import Notice
+from ...readers.arrays import Columns, row_count, select
+from ...readers.msprof import device_databases
+from ...readers.msprof.step_marks import NO_MODEL
+from .collection import ALL, MISSING, Cluster, Collection, ExitCode, JobFolder, QueryError
 
 HEADERS = (
     "Job Info",
@@ -53,17 +52,19 @@ def _as_cluster(collection: Collection) -> Cluster | None:
     except QueryError as error:
         if error.code is not ExitCode.NOT_A_CLUSTER:
             raise
-        collection.notices.append(f"Each folder is listed on its own, since {error}")
+        collection.notices.append(
+            Notice("mismatch", f"Each folder is listed on its own, since {error}")
+        )
         return None
 
 
 def _job_rows(entry: JobFolder) -> list[Row]:
     job, sources = entry.job, entry.sources
     models: list[Row] = []
-    if graph_steps := databases.step_table(sources, "step_trace_data"):
-        listed = np.isin(graph_steps["model"], list(databases.listed_models(sources)))
+    if graph_steps := device_databases.step_table(sources, "step_trace_data"):
+        listed = np.isin(graph_steps["model"], list(device_databases.listed_models(sources)))
         models += _by_model(select(graph_steps, listed))
-    if marked_steps := databases.step_table(sources, "StepTime"):
+    if marked_steps := device_databases.step_table(sources, "StepTime"):
         models += [
             [model, last, top if model == NO_MODEL else MISSING]
             for model, last, top in _by_model(marked_steps)

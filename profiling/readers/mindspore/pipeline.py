@@ -1,19 +1,23 @@
-"""The input pipeline's operators, from the sampled queues or the files derived from them."""
+"""The input pipeline's operators: their queues, and their and the host's CPU use."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from statistics import fmean
+from typing import Annotated
 
 import msgspec
 import numpy as np
-import pandas as pd
 
 from ...errors import ProfileError
-from ..text import read_table
+from ...notices import Notice
+from ..arrays import Columns, row_count
+from ..text import read_document, read_table
 from ..tree import File
-from .documents import SmallInt, read_document
-from .names import Kind
+from .profiler_folders import Kind
+
+SmallInt = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+_AS_WRITTEN = "as MindSpore writes it"
 
 
 class _Queue(msgspec.Struct):
@@ -56,9 +60,9 @@ class _Operator:
     queue_levels: list[int] = field(default_factory=list)
 
 
-def _from_samples(file: File, notices: list[str]) -> pd.DataFrame:
+def _from_samples(file: File, notices: list[Notice]) -> Columns:
     operators = []
-    for op in read_document(file, _Pipeline).op_info:
+    for op in read_document(file, _Pipeline, _AS_WRITTEN).op_info:
         queue = (op.metrics and op.metrics.output_queue) or _Queue()
         inputs, levels = op.children or [], queue.size or []
         operators.append(
@@ -67,7 +71,7 @@ def _from_samples(file: File, notices: list[str]) -> pd.DataFrame:
     return _table(file, operators)
 
 
-def _from_csv(file: File, notices: list[str]) -> pd.DataFrame:
+def _from_csv(file: File, notices: list[Notice]) -> Columns:
     numbers = ("op_id", "num_workers", "output_queue_length")
     texts = ("op_type", "children_id", "output_queue_size")
     table = read_table(file, notices, numbers=numbers, texts=texts, required=numbers + texts)
@@ -76,7 +80,8 @@ def _from_csv(file: File, notices: list[str]) -> pd.DataFrame:
     for line, op_id, workers, capacity, name, children, sizes in rows:
         inputs, levels = _integer_list(children), _integer_list(sizes)
         if not 0 <= op_id < 2**31 or not isinstance(name, str) or inputs is None or levels is None:
-            notices.append(f"{file.label}: line {line} was skipped: it is no whole operator.")
+            message = f"{file.label}: line {line} was skipped: it is no whole operator."
+            notices.append(Notice("damaged", message))
         else:
             operators.append(_Operator(int(op_id), name, workers, inputs, capacity, levels))
     return _table(file, operators)
@@ -91,41 +96,109 @@ def _integer_list(cell: object) -> list[int] | None:
     return [int(number) for number in re.findall(r"\d+", cell)]
 
 
-def _from_summary(file: File, notices: list[str]) -> pd.DataFrame:
+def _from_summary(file: File, notices: list[Notice]) -> Columns:
     """It has no sampled levels, only their mean. -1 stands for none."""
-    summary = read_document(file, _Summary)
+    summary = read_document(file, _Summary, _AS_WRITTEN)
     lists = (summary.op_ids, summary.op_names, summary.num_workers, summary.children_ids)
     if any(len(values) != len(summary.queue_utilization_pct) for values in lists):
         raise ProfileError(f"{file.label}: its lists of operators differ in length.")
     table = _table(file, [_Operator(*values) for values in zip(*lists, strict=True)])
     shares = {"queue_use": summary.queue_utilization_pct, "cpu_cores": summary.avg_cpu_pct}
     for name, percents in shares.items():
-        if len(percents) == len(table):
-            by_id = pd.Series(percents, index=summary.op_ids)
-            table[name] = table["id"].map(by_id.where(by_id.between(0, 1e9)) / 100)
+        if len(percents) == row_count(table):
+            by_id = np.array(percents)[np.argsort(summary.op_ids)]
+            table[name] = np.where((by_id >= 0) & (by_id <= 1e9), by_id / 100, np.nan)
     return table
 
 
-def _table(file: File, operators: list[_Operator]) -> pd.DataFrame:
+def _table(file: File, operators: list[_Operator]) -> Columns:
     if not operators:
         raise ProfileError(f"{file.label}: holds no operators.")
     if len({operator.id for operator in operators}) < len(operators):
         raise ProfileError(f"{file.label}: an operator id appears twice.")
     operators.sort(key=lambda operator: operator.id)
-    columns: dict[str, Any] = {
-        name: [getattr(operator, name) for operator in operators] for name in vars(operators[0])
+
+    def each(name: str, kind: type) -> np.ndarray:
+        return np.fromiter((getattr(operator, name) for operator in operators), kind)
+
+    workers, capacity = (each(name, np.float64) for name in ("workers", "queue_capacity"))
+    capacity = np.where(capacity > 0, capacity, np.nan)
+    mean_level = [fmean(op.queue_levels) if op.queue_levels else np.nan for op in operators]
+    return {
+        "id": each("id", np.int64),
+        "name": each("name", object),
+        "workers": np.where(workers > 0, workers, np.nan),
+        "inputs": each("inputs", object),
+        "queue_capacity": capacity,
+        "queue_levels": each("queue_levels", object),
+        "queue_use": np.array(mean_level) / capacity,
     }
-    for name in ("workers", "queue_capacity"):
-        values = np.array(columns[name], dtype=np.float64)
-        columns[name] = np.where(values > 0, values, np.nan)
-    mean_level = [np.mean(op.queue_levels) if op.queue_levels else np.nan for op in operators]
-    columns["queue_use"] = np.array(mean_level) / columns["queue_capacity"]
-    return pd.DataFrame(columns, copy=False)
 
 
 # The fullest source first.
-OPERATOR_READERS: dict[Kind, Callable[[File, list[str]], pd.DataFrame]] = {
+OPERATOR_READERS: dict[Kind, Callable[[File, list[Notice]], Columns]] = {
     Kind.PIPELINE: _from_samples,
     Kind.PIPELINE_CSV: _from_csv,
     Kind.PIPELINE_SUMMARY: _from_summary,
 }
+
+
+_Percents = list[Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]]
+
+
+class _Use(msgspec.Struct):
+    user_utilization: _Percents = []
+    sys_utilization: _Percents = []
+    idle_utilization: _Percents = []
+
+
+class _OperatorUse(msgspec.Struct):
+    op_id: SmallInt
+    metrics: _Use | None = None
+
+
+class _Samples(msgspec.Struct):
+    cpu_processor_num: SmallInt | None = None
+    time_stamp: list[float] = []
+    device_info: _Use | None = None
+    op_info: list[_OperatorUse] | None = None
+
+
+@dataclass(frozen=True)
+class CpuUse:
+    cores: int | None
+    host_share: float | None
+    cores_by_operator: dict[int, float]
+
+
+def read_cpu_use(file: File) -> CpuUse:
+    samples = read_document(file, _Samples, _AS_WRITTEN)
+    cores = samples.cpu_processor_num
+    return CpuUse(
+        cores if cores is not None and cores > 0 else None,
+        _host_share(samples),
+        _cores_by_operator(samples.op_info or []),
+    )
+
+
+def _host_share(samples: _Samples) -> float | None:
+    idle = samples.device_info.idle_utilization if samples.device_info else []
+    if samples.time_stamp and len(idle) >= max(2, 2 * len(samples.time_stamp) - 1):
+        # MindSpore 2.10 follows each reading with a spurious 0, which would read as a busy host.
+        idle = idle[2::2]
+    elif idle and idle[0] == 0:
+        idle = idle[1:]  # a rate needs two readings
+    return float(np.clip(1 - np.mean(idle) / 100, 0, 1)) if idle else None
+
+
+def _cores_by_operator(operators: list[_OperatorUse]) -> dict[int, float]:
+    percents = {}
+    for operator in operators:
+        if operator.op_id >= 0 and (use := operator.metrics):
+            count = min(len(use.user_utilization), len(use.sys_utilization))
+            percents[operator.op_id] = np.add(
+                use.user_utilization[:count], use.sys_utilization[:count]
+            )
+    # Every operator reads 0 until the sampler has found their threads.
+    first = min((int((own > 0).argmax()) for own in percents.values() if own.any()), default=0)
+    return {op: float(own[first:].mean()) / 100 for op, own in percents.items() if len(own) > first}

@@ -12,7 +12,7 @@ from ...errors import ProfileError
 from ...model import Device, Facts, Ints
 from ...recorder.files import ROWS_NAME, SIDE_NAME
 from ..contract import Part, Reading, ReadOptions
-from ..mindspore.get_next import read_get_next_rows
+from ..mindspore.queue_traces import read_get_next_rows
 from ..text import Rows
 from ..tree import Folder
 from .side_file import Header, Kind, read_side_file

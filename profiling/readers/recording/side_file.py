@@ -1,6 +1,7 @@
 """A recording's side file: a line of JSON about the job, then a line per event."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Annotated
 
@@ -10,15 +11,12 @@ import pandas as pd
 
 from ...errors import ProfileError
 from ...recorder import files
-from ..text import RowLayout, following
-from ..text.decoding import is_finished, line_blocks, opened
+from ..text import Rows, Skipped, fold_lines
 from ..tree import File
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 _Stamp = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-_MAX_HEADER_BYTES = 2**20  # with room for the keys of later releases
 _COLUMNS = ("kind", "start_ns", "end_ns", "count", "without_gradients")
-_LAYOUT = RowLayout(tuple((name, "int64") for name in _COLUMNS))
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -71,25 +69,15 @@ def read_side_file(file: File, notices: list[str], *, follow: bool) -> tuple[Hea
 
     Raises ProfileError only for a newer version: the waits are good without this file.
     """
-    key = (file.path, _LAYOUT)
     try:
-        with opened(file) as (stream, encoding):
-            start = stream.tell()
-            # In UTF-16, this ends in the middle of the line break.
-            head = stream.readline(_MAX_HEADER_BYTES).decode(encoding, errors="replace")
-            resumable = follow and encoding == "utf-8"
-            progress = following.recall(key, stream) if resumable else None
-            progress = progress or following.Progress(start, _LAYOUT, _no_events())
-            stream.seek(progress.offset)
-            for block in line_blocks(file, stream, encoding):
-                if is_finished(block) or not follow:
-                    progress = _advance(progress, block)
-            if resumable:
-                following.remember(key, stream, progress)
+        start = _Progress(_no_events())
+        progress, unfinished = fold_lines(file, start, _advance, key=_COLUMNS, follow=follow)
+        if not follow:
+            progress = _advance(progress, [unfinished])
     except ProfileError as error:
         notices.append(str(error))
         return Header(), pd.DataFrame(_no_events())
-    header = _parse_header(file, head.removesuffix("\ufffd"), notices)
+    header = _parse_header(file, progress.head.decode(errors="replace"), notices)
     if progress.skipped.count:
         notices.append(progress.skipped.notice(file))
     return header, pd.DataFrame(progress.rows).sort_values("start_ns", kind="stable")
@@ -120,8 +108,16 @@ def _no_events() -> dict[str, np.ndarray]:
     return {name: np.empty(0, np.int64) for name in _COLUMNS}
 
 
-def _advance(progress: following.Progress, block: bytes) -> following.Progress:
-    lines = block.splitlines()
+@dataclass(frozen=True)
+class _Progress:
+    rows: Rows
+    head: bytes = b""
+    line_count: int = 0
+    skipped: Skipped = field(default_factory=Skipped)
+
+
+def _advance(progress: _Progress, blocks: Iterable[bytes]) -> _Progress:
+    lines = b"".join(blocks).splitlines()
     events, bad_lines = [], []
     for number, line in enumerate(lines, start=progress.line_count + 1):
         if number == 1 or not line.strip():
@@ -140,7 +136,7 @@ def _advance(progress: following.Progress, block: bytes) -> following.Progress:
         skipped = skipped.plus(len(bad_lines), bad_lines, "it is cut off or damaged")
     return replace(
         progress,
-        offset=progress.offset + len(block),
+        head=progress.head if progress.line_count else b"".join(lines[:1]),
         rows={
             name: np.concatenate([progress.rows[name], values])
             for name, values in zip(_COLUMNS, columns, strict=True)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ...model import Floats, Ints
 from ...quantities import counted
-from ..steps import infer_steps
+from ..fetch_steps import infer_steps
 from ..tree import File
 from .side_file import Kind
 

@@ -4,16 +4,20 @@ Each function gives what the clean file would give, or says why not: in a notice
 is left, in a ProfileError where nothing is.
 """
 
-from .decoding import read_text
-from .documents import read_json
-from .repeats import without_repeats
-from .rows import RowLayout, Rows, read_rows
-from .tables import read_columns, read_table
+from ..arrays import Columns as Rows
+from ..arrays import without_repeats
+from .csv_tables import read_columns, read_table
+from .integer_rows import RowLayout, read_rows
+from .json_documents import read_document, read_json
+from .lines import Skipped, fold_lines, read_text
 
 __all__ = [
     "RowLayout",
     "Rows",
+    "Skipped",
+    "fold_lines",
     "read_columns",
+    "read_document",
     "read_json",
     "read_rows",
     "read_table",

@@ -1,0 +1,75 @@
+"""JSON documents that are small enough to read whole."""
+
+import json
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from ...errors import ProfileError
+from ...limits import MAX_JSON_NESTING
+from ...notices import Notice
+from ..tree import File
+from .lines import ENCODING_CAUSE, read_text
+
+T = TypeVar("T")
+
+_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def read_json(file: File, notices: list[Notice] | None = None) -> Any:
+    """The document. Raises ProfileError if it is empty, damaged, past a limit or not Unicode.
+
+    With `notices`, a wrong encoding is only noted, and costs the letters that it spoils.
+    """
+    try:
+        text = read_text(file, errors="strict")
+    except UnicodeDecodeError as error:
+        is_cut = error.reason in ("unexpected end of data", "truncated data")
+        message = f"{file.label}: {'the JSON is cut off' if is_cut else ENCODING_CAUSE}."
+        if notices is None or is_cut:
+            raise ProfileError(message) from error
+        notices.append(Notice("damaged", message))
+        text = read_text(file)
+    if not text or text.isspace():
+        raise ProfileError(f"{file.label}: the file is empty.")
+    too_deep = f"nested deeper than the limit of {MAX_JSON_NESTING} levels"
+    try:
+        document = _decode(text)
+    except RecursionError as error:
+        raise ProfileError(f"{file.label}: {too_deep}.") from error
+    except ValueError as error:
+        where = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+        raise ProfileError(f"{file.label}: the JSON is cut off or damaged{where}.") from error
+    if _is_too_deep(text):
+        raise ProfileError(f"{file.label}: {too_deep}.")
+    return document
+
+
+def read_document(file: File, shape: type[T], what: str = "what its name promises") -> T:
+    """As `read_json`, checked against a shape that msgspec knows."""
+    try:
+        return msgspec.convert(read_json(file), shape, strict=False)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise ProfileError(f"{file.label}: not {what} ({error}).") from error
+
+
+def _decode(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        # Python's own decoder takes NaN, which Python writers emit, and names a fault's line.
+        return json.loads(text, strict=False)
+
+
+def _is_too_deep(text: str) -> bool:
+    """Each round takes away the innermost pairs of brackets."""
+    if text.count("[") + text.count("{") <= MAX_JSON_NESTING:
+        return False
+    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = unescaped.translate(_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
+    brackets = re.sub(rb'"[^"]*"', b"", marks)
+    for _ in range(MAX_JSON_NESTING):
+        brackets = brackets.replace(b"[]", b"")
+    return bool(brackets)
