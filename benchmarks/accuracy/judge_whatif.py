@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import mean
 
-from profiling.diagnosis.whatif import Prediction, current_setup, predict
+from profiling.diagnosis.replay import Prediction, current_setup, predict
 
 from .evidence import Known
 

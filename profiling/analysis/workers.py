@@ -1,7 +1,7 @@
 """How a loader's workers spend their time, and from that, why the loader is slow."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -89,7 +89,7 @@ def usable_cores(facts: Facts) -> float | None:
     return min(known, default=None)
 
 
-def loader_row(device: Device, loader: int | None) -> dict[str, object]:
+def loader_row(device: Device, loader: int | None) -> dict[str, Any]:
     """What is known of a loader. Without one, of the training loader that is fetched from most."""
     loaders = device.loaders
     if loaders is None:
@@ -119,7 +119,7 @@ def timed_workers(device: Device, loader: int | None) -> pd.DataFrame | None:
     return None if rows.empty else rows
 
 
-def _busy_workers(rows: pd.DataFrame, settings: dict[str, object]) -> int:
+def _busy_workers(rows: pd.DataFrame, settings: dict[str, Any]) -> int:
     """An indexed dataset's batches are dealt out in turn, so none of its workers goes without."""
     if not settings.get("iterable", True) or settings.get("uses_threads"):
         return len(rows)
@@ -129,7 +129,7 @@ def _busy_workers(rows: pd.DataFrame, settings: dict[str, object]) -> int:
     return int((work >= _WITHOUT_WORK * work.max()).sum())
 
 
-def _is_hand_over(device: Device, settings: dict[str, object], rows: pd.DataFrame) -> bool:
+def _is_hand_over(device: Device, settings: dict[str, Any], rows: pd.DataFrame) -> bool:
     """The loop waits longer than the busiest worker works, or mostly for finished batches."""
     fetches = device.fetches
     if fetches is None or "loader" not in fetches:

@@ -5,11 +5,13 @@ from typing import Annotated
 import typer
 
 from ..analysis.steps import main_steps
+from ..analysis.workers import loader_row
 from ..catalog import open_run
-from ..diagnosis.whatif import Prediction, predict, recommend
+from ..diagnosis.replay import Judgement, Prediction, judge, predict
 from ..errors import ProfileError
 from ..model import Device, Run
-from ..quantities import counted, duration, id_ranges
+from ..quantities import id_ranges
+from ..wording import replay as words
 from .common import AsJson, FetchLabel, RunPath, new_command, print_json, print_notices
 
 app = new_command()
@@ -28,6 +30,10 @@ def whatif(
     device: Annotated[
         int | None, typer.Option(help="By default, the one that waits the most.")
     ] = None,
+    loader: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A recorded loader. By default, the training loader."),
+    ] = None,
     as_json: AsJson = False,
     fetch_label: FetchLabel = None,
 ) -> None:
@@ -37,14 +43,20 @@ def whatif(
     run = open_run(path, fetch_label=fetch_label)
     print_notices(run.notices)
     chosen = _choose(run, device)
+    which = _choose_loader(run, chosen, loader)
     prediction = predict(
-        run, chosen, workers=workers, prefetch=prefetch, current_workers=current_workers
+        run,
+        chosen,
+        workers=workers,
+        prefetch=prefetch,
+        current_workers=current_workers,
+        loader=which,
     )
-    best = recommend(run, chosen, current_workers=current_workers)
+    judgement = judge(run, chosen, which, current_workers)
     if as_json:
-        print_json(_as_json(run, chosen, prediction, best))
+        print_json(_as_json(run, chosen, prediction, judgement))
     else:
-        print("\n".join(_lines(prediction, best)))
+        print("\n".join(_lines(chosen, prediction, judgement)))
 
 
 def _choose(run: Run, device_id: int | None) -> Device:
@@ -55,6 +67,20 @@ def _choose(run: Run, device_id: int | None) -> Device:
     return max(candidates, key=_input_share)
 
 
+def _choose_loader(run: Run, device: Device, name: str | None) -> int | None:
+    """The training loader, unless only another one has anything to gain."""
+    table = device.loaders
+    ids = {} if table is None else dict(zip(table["name"], table["id"].tolist(), strict=True))
+    if name is not None and name not in ids:
+        known = ", ".join(ids) or "the profile names none"
+        raise ProfileError(f"{run.name} has no loader {name}. Its loaders: {known}.")
+    if name is not None:
+        return int(ids[name])
+    if len(ids) < 2 or judge(run, device).first:
+        return None
+    return next((id_ for id_ in ids.values() if judge(run, device, id_).first), None)
+
+
 def _input_share(device: Device) -> float:
     steps = main_steps(device)
     if steps is None or "input" not in steps.parts or not steps.wall_ms:
@@ -63,15 +89,18 @@ def _input_share(device: Device) -> float:
 
 
 def _as_json(
-    run: Run, device: Device, prediction: Prediction, best: Prediction | None
+    run: Run, device: Device, prediction: Prediction, judgement: Judgement
 ) -> dict[str, object]:
+    best = judgement.best
     return {
         "schema": 1,
         "run": run.name,
         "device": device.id,
+        "loader": loader_row(device, prediction.current.loader).get("name"),
         "speedup": prediction.speedup,
         "low": prediction.low,
         "high": prediction.high,
+        "upper_bound": prediction.upper_bound,
         "step_ms_before": prediction.step_ms_before,
         "step_ms_after": prediction.step_ms_after,
         "workers": prediction.workers,
@@ -79,25 +108,21 @@ def _as_json(
         "current_workers": prediction.current.workers,
         "current_workers_from": prediction.current.workers_from,
         "operator": prediction.current.operator,
-        "recommended_workers": None if best is None else best.workers,
-        "assumptions": list(prediction.assumptions),
-        "warnings": list(prediction.warnings),
+        "recommended_workers": best.workers if best and judgement.first == "workers" else None,
+        "recommended_prefetch": best.prefetch if best and judgement.first == "prefetch" else None,
+        "assumptions": words.assumptions(prediction),
+        "warnings": words.warnings(prediction),
         "notices": list(run.notices),
     }
 
 
-def _lines(prediction: Prediction, best: Prediction | None) -> list[str]:
-    setting = [] if prediction.workers is None else [counted(prediction.workers, "worker")]
-    if prediction.prefetch != prediction.current.prefetch or not setting:
-        setting.append(f"a prefetch depth of {prediction.prefetch}")
-    lines = [
-        f"With {' and '.join(setting)}, expect {prediction.speedup:.2f}× the throughput "
-        f"({prediction.low:.2f}× to {prediction.high:.2f}×).",
-        f"A step would take {duration(prediction.step_ms_after)}; "
-        f"it takes {duration(prediction.step_ms_before)} now.",
-    ]
-    if best is not None and best.workers is not None:
-        lines.append(f"Recommended: {counted(best.workers, 'worker')}, for {best.speedup:.2f}×.")
-    warnings = dict.fromkeys((*prediction.warnings, *(best.warnings if best else ())))
-    lines += [f"Warning: {warning}" for warning in warnings]
-    return [*lines, "", "Assumptions:", *(f"- {text}" for text in prediction.assumptions)]
+def _lines(device: Device, prediction: Prediction, judgement: Judgement) -> list[str]:
+    lines = words.outcome(prediction)
+    if device.loaders is not None and len(device.loaders) > 1:
+        lines.append(words.which_loader(loader_row(device, prediction.current.loader)))
+    lines += filter(None, [words.recommendation(judgement)])
+    warnings = words.warnings(prediction) + (
+        words.warnings(judgement.best) if judgement.best else []
+    )
+    lines += [f"Warning: {warning}" for warning in dict.fromkeys(warnings)]
+    return [*lines, "", "Assumptions:", *(f"- {text}" for text in words.assumptions(prediction))]

@@ -4,11 +4,12 @@ import streamlit as st
 
 from ..charts.key_figures import Figure
 from ..charts.markdown import plain, with_code
-from ..diagnosis.whatif import MAX_PREFETCH, MAX_WORKERS, current_setup, predict, recommend
+from ..diagnosis.replay import MAX_PREFETCH, MAX_WORKERS, current_setup, predict, recommend
 from ..errors import ProfileError
 from ..model import Device, Run
 from ..quantities import counted, duration
 from ..wording import operator_name
+from ..wording.replay import assumptions, warnings
 from .widgets import figure_row
 
 
@@ -69,7 +70,7 @@ def what_if(run: Run, device: Device) -> None:
             ),
         ]
     )
-    for warning in prediction.warnings:
+    for warning in warnings(prediction):
         st.markdown(f":orange[:material/warning:] {with_code(warning)}")
     with st.expander("Assumptions"):
-        st.markdown("\n".join(f"- {with_code(text)}" for text in prediction.assumptions))
+        st.markdown("\n".join(f"- {with_code(text)}" for text in assumptions(prediction)))

@@ -18,7 +18,7 @@ from .lockstep import Lockstep
 from .losses import Loss, Pattern
 from .single_device import device_losses
 from .synchronous import synchronous_losses
-from .whatif import recommend
+from .replay import recommend
 
 _HOURS_PER_DAY = 24
 

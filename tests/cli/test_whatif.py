@@ -3,7 +3,7 @@ import json
 import pytest
 
 from profiling.cli import whatif as command
-from tests.whatif.jobs import loader_run, times
+from tests.diagnosis.replay.jobs import loader_run, times
 
 
 @pytest.fixture

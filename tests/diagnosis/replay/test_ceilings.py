@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from profiling import ProfileError
-from profiling.diagnosis.whatif import current_setup, predict, recommend
-from tests.whatif.jobs import STEPS, pipeline_run, run_of
+from profiling.diagnosis.replay import current_setup, predict, recommend
+from profiling.wording.replay import warnings
+from tests.diagnosis.replay.jobs import STEPS, pipeline_run, run_of
 
 FULL_AT_ONCE = [16] * 40 + [12, 4, 0]
 # With the worker's own queue, 32 rows take 8 samples to pile up and 4 to be used: 1.5× the pace.
@@ -23,7 +24,7 @@ def test_the_workers_are_the_bottleneck_operators():
     assert (setup.operator, setup.workers, setup.workers_from) == (1, 1, "operator")
     assert prediction.speedup == pytest.approx(2)
     assert prediction.low > 1.8
-    assert prediction.warnings == ()
+    assert warnings(prediction) == []
     assert recommend(run, run.devices[0]).workers == 3
 
 
@@ -33,7 +34,7 @@ def test_a_source_whose_queue_fills_slowly_takes_over():
     prediction = predicted(run, workers=4)
 
     assert prediction.speedup == pytest.approx(1.5, rel=0.03)
-    assert "Operator 2's queue filled slowly" in prediction.warnings[0]
+    assert "Operator 2's queue filled slowly" in warnings(prediction)[0]
     assert recommend(run, run.devices[0]).workers == 2
 
 
@@ -44,7 +45,7 @@ def test_a_source_whose_pace_is_hidden_widens_the_range(run):
     prediction = predicted(run, workers=2)
 
     assert prediction.low < 1.35 < 1.95 < prediction.speedup
-    assert "may take over" in prediction.warnings[0]
+    assert "may take over" in warnings(prediction)[0]
 
 
 def test_a_source_with_busy_workers_takes_over():
@@ -59,9 +60,9 @@ def test_a_full_cpu_cuts_the_gain_only_of_a_cpu_bound_operator():
     reading = predicted(pipeline_run(FULL_AT_ONCE, **host), workers=2)
 
     assert decoding.speedup == pytest.approx(1.2)
-    assert "CPU has no room" in decoding.warnings[0]
+    assert "CPU has no room" in warnings(decoding)[0]
     assert reading.speedup == pytest.approx(2)
-    assert "95% busy" in reading.warnings[0]
+    assert "95% busy" in warnings(reading)[0]
 
 
 def test_a_slow_transfer_is_not_cured_by_workers():

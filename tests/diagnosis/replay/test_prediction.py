@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from profiling import ProfileError
-from profiling.diagnosis.whatif import current_setup, predict, recommend
-from tests.whatif.jobs import STEPS, loader_run, real_speedup, run_of, times
+from profiling.diagnosis.replay import current_setup, predict, recommend
+from profiling.wording.replay import warnings
+from tests.diagnosis.replay.jobs import STEPS, loader_run, real_speedup, run_of, times
 
 COMPUTE_MS = times(60, seed=1)
 
@@ -91,7 +92,7 @@ def test_a_recorded_count_beats_the_users_which_beats_the_period():
 
     assert (told.current.workers, told.current.workers_from) == (2, "user")
     assert (overruled.current.workers, overruled.current.workers_from) == (4, "profile")
-    assert "The profile records 4 workers, so your count is not used." in overruled.warnings
+    assert "The profile records 4 workers, so your count is not used." in warnings(overruled)
 
 
 def test_it_asks_for_a_count_that_it_cannot_see():
@@ -158,7 +159,7 @@ def test_only_the_exposed_wait_is_saved_and_host_work_widens_the_range():
 
     assert busy.step_ms_after == pytest.approx(141.5)
     assert idling.low < 200 / 170 < busy.low
-    assert "host work may take over" in idling.warnings[0]
+    assert "host work may take over" in warnings(idling)[0]
 
 
 def test_a_slower_peer_bounds_the_gain():
@@ -199,9 +200,9 @@ def test_cores_limit_the_recommendation_and_only_widen_a_prediction():
     best, beyond = recommended(run), predicted(run, workers=8)
 
     assert best.workers == 6
-    assert best.warnings == ("Ending the stall takes 8 workers; this rank has 6 cores.",)
+    assert warnings(best) == ["Ending the stall takes 8 workers; this rank has 6 cores."]
     assert beyond.low < best.speedup < 1.9 < beyond.speedup
-    assert "6 cores for 8 workers" in beyond.warnings[0]
+    assert "6 cores for 8 workers" in warnings(beyond)[0]
 
 
 def test_a_long_run_is_judged_on_a_typical_stretch():
