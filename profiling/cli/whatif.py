@@ -1,5 +1,6 @@
 """`stallscope whatif`: the step time with another worker count or prefetch depth."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -7,7 +8,7 @@ import typer
 from ..analysis.steps import main_steps
 from ..analysis.workers import loader_row
 from ..catalog import open_run
-from ..diagnosis.replay import Judgement, Prediction, judge, predict
+from ..diagnosis.replay import Judgement, Prediction, judge, predict, predict_line
 from ..errors import ProfileError
 from ..model import Device, Run
 from ..quantities import id_ranges
@@ -27,6 +28,10 @@ def whatif(
     prefetch: Annotated[
         int | None, typer.Option(help="PyTorch's prefetch_factor or MindSpore's prefetch size.")
     ] = None,
+    line: Annotated[
+        str | None,
+        typer.Option(metavar="FILE:LINE", help="Predict for this line taking half the time."),
+    ] = None,
     device: Annotated[
         int | None, typer.Option(help="By default, the one that waits the most.")
     ] = None,
@@ -37,26 +42,35 @@ def whatif(
     as_json: AsJson = False,
     fetch_label: FetchLabel = None,
 ) -> None:
-    """Predict the step time for another worker count or prefetch depth."""
-    if workers is None and prefetch is None:
-        raise ProfileError("Say what to change: --workers N, --prefetch N or both.")
+    """Predict the step time for another worker count or prefetch depth, or a faster line."""
+    if (workers is None and prefetch is None) == (line is None):
+        raise ProfileError(
+            "Say what to change: --workers N, --prefetch N or both, or else --line FILE:LINE."
+        )
+    place = re.fullmatch(r"(.+):([0-9]{1,9})", (line or "").strip())
+    if line is not None and place is None:
+        raise ProfileError(f"--line takes a file and a line, such as train.py:24, not {line!r}.")
     run = open_run(path, fetch_label=fetch_label)
     print_notices(run.notices)
     chosen = _choose(run, device)
     which = _choose_loader(run, chosen, loader)
-    prediction = predict(
-        run,
-        chosen,
-        workers=workers,
-        prefetch=prefetch,
-        current_workers=current_workers,
-        loader=which,
-    )
+    if place:
+        prediction = predict_line(run, chosen, place[1], int(place[2]), which if loader else None)
+        which = prediction.current.loader
+    else:
+        prediction = predict(
+            run,
+            chosen,
+            workers=workers,
+            prefetch=prefetch,
+            current_workers=current_workers,
+            loader=which,
+        )
     judgement = judge(run, chosen, which, current_workers)
     if as_json:
         print_json(_as_json(run, chosen, prediction, judgement))
     else:
-        print("\n".join(_lines(chosen, prediction, judgement)))
+        print("\n".join(_lines(chosen, prediction, judgement, line)))
 
 
 def _choose(run: Run, device_id: int | None) -> Device:
@@ -116,8 +130,10 @@ def _as_json(
     }
 
 
-def _lines(device: Device, prediction: Prediction, judgement: Judgement) -> list[str]:
-    lines = words.outcome(prediction)
+def _lines(
+    device: Device, prediction: Prediction, judgement: Judgement, line: str | None
+) -> list[str]:
+    lines = words.outcome(prediction, line)
     if device.loaders is not None and len(device.loaders) > 1:
         lines.append(words.which_loader(loader_row(device, prediction.current.loader)))
     lines += filter(None, [words.recommendation(judgement)])

@@ -44,6 +44,8 @@ _SENTENCES = {
     "shards_may_run_out": f"Workers beyond the number of shards would have no work. {_HALF}",
     "slow_hand_over": "The workers are ahead, and the time goes into handing batches over, so "
     "more of them gain nothing.",
+    "may_be_hand_over": "Nearly every batch waits. That may be the time to hand it over, which "
+    "more workers do not shorten. `stallscope record` tells the two apart.",
     "storage_may_saturate": "The workers mostly wait for storage, so they need no core each. The "
     "storage may not answer more of them as fast.",
     "threads_take_turns": "The workers are threads, which take turns wherever they run Python "
@@ -85,11 +87,12 @@ def gain(prediction: Prediction, setting: str | None = None) -> str:
     return f"With {change}, expect {expected}{_condition(prediction)}."
 
 
-def outcome(prediction: Prediction, change: str | None = None) -> list[str]:
-    """The answer to a what-if. `change` says what was asked, where that is no setting."""
+def outcome(prediction: Prediction, halved_line: str | None = None) -> list[str]:
+    """The answer to a what-if."""
+    change = f"{halved_line} taking half the time" if halved_line else _change(prediction)
     up_to = "up to " * prediction.upper_bound
     return [
-        f"With {change or _change(prediction)}, expect {up_to}{prediction.speedup:.2f}× the "
+        f"With {change}, expect {up_to}{prediction.speedup:.2f}× the "
         f"throughput ({prediction.low:.2f}× to {prediction.high:.2f}×).",
         f"A step would take {duration(prediction.step_ms_after)}; "
         f"it takes {duration(prediction.step_ms_before)} now.",

@@ -15,6 +15,7 @@ from .prediction import (
     curve,
     judge,
     predict,
+    predict_line,
     recommend,
 )
 
@@ -31,5 +32,6 @@ __all__ = [
     "curve",
     "judge",
     "predict",
+    "predict_line",
     "recommend",
 ]

@@ -10,11 +10,12 @@ from ...analysis.operators import depths, inputs_by_id
 from ...analysis.steps import Steps, main_steps
 from ...analysis.workers import limit_of, loader_row, timed_workers, usable_cores
 from ...model import Device, Floats, column
+from ..thresholds import USUAL_HAND_OVER_MS
 from .observed import Setup, Team, operator_value
 
 # Of one core, per worker: from here an operator's time is taken to be CPU work.
 _CPU_BOUND_SHARE = 0.5
-_HOST_BOUND_IDLE_SHARE = 0.05
+_TELLING_SHARE = 0.05  # of a step
 _NO_ROOM_HOST_SHARE = 0.8
 _FULL_SHARE = 0.9
 _FEWEST_SAMPLES = 10
@@ -54,6 +55,7 @@ Code = Literal[
     "repeats_data",
     "shards_may_run_out",
     "slow_hand_over",
+    "may_be_hand_over",
     "storage_may_saturate",
     "threads_take_turns",
     "operator_out_of_cpu",
@@ -79,6 +81,7 @@ class Ceiling:
     most_supply: Three = (math.inf, math.inf, math.inf)  # times today's batches per second
     most_workers: Three = (math.inf, math.inf, math.inf)  # that add to the supply
     kept_saving: Three = (1.0, 1.0, 1.0)  # share of the time that the replay saves
+    more_saved_ms: Three = (0.0, 0.0, 0.0)  # per batch, beyond that
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +130,7 @@ def ceilings(device: Device, setup: Setup, team: Team, workers: int) -> list[Cei
         found += [
             _by_limit(device, setup, workers),
             _by_dataset(device, setup, workers),
+            _wait_on_every_batch(device, setup, team),
             *_hidden_stages(device, setup, workers),
         ]
     return [ceiling for ceiling in found if ceiling is not None]
@@ -140,7 +144,7 @@ def _host_work(device: Device, team: Team) -> Ceiling | None:
     window = Steps(steps.model, steps.table.iloc[team.observed[0].rows])
     idle_ms = window.parts.get("idle")
     idle_share = 0.0 if idle_ms is None else float(idle_ms.sum()) / window.wall_ms
-    if idle_share < _HOST_BOUND_IDLE_SHARE:
+    if idle_share < _TELLING_SHARE:
         return None
     return Ceiling(Remark("host_work", {"share": idle_share}), kept_saving=(0.5, 0.75, 1.0))
 
@@ -175,6 +179,22 @@ def _by_dataset(device: Device, setup: Setup, workers: int) -> Ceiling | None:
     if settings.get("shards"):
         return Ceiling(Remark("shards_may_run_out"), kept_saving=_HALF_AT_WORST)
     return Ceiling(Remark("repeats_data"), most_workers=(safe, safe, safe))
+
+
+def _wait_on_every_batch(device: Device, setup: Setup, team: Team) -> Ceiling | None:
+    """It is a slow hand-over or a slow load, and the waits alone cannot tell which."""
+    own = team.observed[0]
+    if own.sees_queue or limit_of(device, setup.loader) is not None:
+        return None
+    remark, usual_ms = Remark("may_be_hand_over"), float(np.median(own.stall_ms))
+    if np.quantile(own.stall_ms, 0.25) > 0 and (setup.workers or 0) > 1:
+        # Slow workers bunch up and leave many batches ready, though two may stay staggered.
+        kept = max(1 - usual_ms / float(own.stall_ms.mean()), 0.0)
+        return Ceiling(remark, kept_saving=(kept, 1.0 if setup.workers == 2 else kept, 1.0))
+    doubtful_ms = float(np.median(own.wait_ms - own.stall_ms)) - USUAL_HAND_OVER_MS
+    if doubtful_ms < _TELLING_SHARE * own.batch_ms:
+        return None
+    return Ceiling(remark, more_saved_ms=(0.0, 0.0, doubtful_ms))
 
 
 def _by_cores_alone(device: Device, setup: Setup, workers: int) -> Ceiling | None:

@@ -10,12 +10,13 @@ from ...analysis.steps import Steps, main_steps
 from ...analysis.workers import limit_of, loader_row, usable_cores
 from ...errors import ProfileError
 from ...model import Device, Flags, Floats, Ints, Run, column
+from ..hand_over import hand_over_ms
+from ..periods import find_period
 
 WorkersFrom = Literal["profile", "operator", "period", "user"]
 
-# Taking a ready batch from a worker process. A wait only counts as a stall well above it.
-HAND_OVER_MS = 1.5
-STALL_OVER_HAND_OVERS = 3
+FEW_STEPS = 20
+MOST_LIKELY_WORKERS = 64
 _MOST_BATCHES = 1200
 _DEFAULT_PREFETCH_FACTOR = 2
 _DEFAULT_PREFETCH_SIZE = 16
@@ -48,6 +49,7 @@ class Observed:
     begins: Flags  # a pass over the data, so the queue is empty
     outside_ms: float  # per batch, the time between passes
     step_ms: float
+    sees_queue: bool  # so a wait for a finished batch can be told from a stall
 
     @property
     def steps(self) -> int:
@@ -125,26 +127,20 @@ def operator_value(device: Device, operator: int | None, name: str) -> float | N
 
 def stall_period(observed: Observed) -> int | None:
     """Workers deliver in turn, so a batch stalls much as the same worker's previous one did."""
-    stall_ms = np.where(observed.begins, 0.0, observed.stall_ms)
-    lags = range(2, min(64, len(stall_ms) // 3) + 1)
-    if np.count_nonzero(stall_ms) < 3 or not lags:
-        return None
-    likeness = {lag: _correlation(stall_ms, lag) for lag in lags}
-    best = max(likeness, key=lambda lag: likeness[lag])
-    if likeness[best] >= 0.5:
-        good = 0.85 * likeness[best]
-        period = next(lag for lag in lags if best % lag == 0 and likeness[lag] >= good)
-        if any(period % lag == 0 and likeness[lag] >= 0.5 * good for lag in range(2, period)):
-            return None
-        # A drift correlates at every lag, and a periodic pause leaves its own mark on the stalls.
-        paused = observed.rest_ms.max() > 2 * np.median(observed.rest_ms)
-        paused &= _correlation(observed.rest_ms, period) >= 0.5
-        if _correlation(stall_ms, 1) < 0.5 and not paused:
-            return period
+    stall_ms, rest_ms = np.where(observed.begins, 0.0, observed.stall_ms), observed.rest_ms
+    period = find_period(stall_ms, float(np.median(rest_ms)))
+    # A periodic pause leaves its own mark on the stalls.
+    pause = period and find_period(rest_ms, 2 * float(np.median(rest_ms)))
+    if period and period.throughout and not (pause and pause.steps == period.steps):
+        apart = np.isin(period.rows + period.steps, period.rows)
+        if apart.mean() > 1 / 2 and period.steps <= MOST_LIKELY_WORKERS:
+            return period.steps
     # Several workers cannot stay so evenly staggered that every batch is late by the same time.
-    always = np.mean(stall_ms > 0) >= 0.9
-    unstaggered = _correlation(stall_ms + np.roll(observed.rest_ms, 1), 1) > -0.25
-    return 1 if always and unstaggered and len(stall_ms) >= 20 else None
+    if len(stall_ms) < FEW_STEPS or np.quantile(stall_ms, 0.1) == 0:
+        return None
+    cycle_ms = stall_ms + np.roll(rest_ms, 1)
+    cycle_ms -= cycle_ms.mean()
+    return 1 if cycle_ms[1:] @ cycle_ms[:-1] >= -(cycle_ms @ cycle_ms) / 4 else None
 
 
 def observe(
@@ -207,6 +203,7 @@ def observe(
         begins=begins[kept],
         outside_ms=max(whole_ms - float(stall_ms.sum() + rest_ms.sum()), 0.0) / len(wait_ms),
         step_ms=window.wall_ms / len(window),
+        sees_queue=ready is not None or not has_workers or is_pipeline(device),
     )
 
 
@@ -278,14 +275,6 @@ def _workers(
     except ProfileError:
         period = None
     return (None, None) if period is None else (period, "period")
-
-
-def _correlation(values: Floats, lag: int) -> float:
-    centred = values - values.mean()
-    early, late = centred[:-lag], centred[lag:]
-    scale = float(np.sqrt((early @ early) * (late @ late)))
-    # Shrinks with the overlap, so that a long lag cannot win by chance.
-    return float(early @ late) / scale * len(early) / len(values) if scale > 0 else 0.0
 
 
 def _typical_rows(steps: Steps, size: int) -> slice:
@@ -377,11 +366,11 @@ def _stalls(device: Device, loader: int | None, wait_ms: Floats, ready: Floats |
     limit = limit_of(device, loader)
     if limit is not None and limit.kind == "hand_over":
         return np.zeros_like(wait_ms)
-    stall_ms = np.where(wait_ms > STALL_OVER_HAND_OVERS * HAND_OVER_MS, wait_ms - HAND_OVER_MS, 0.0)
     prefetch = _setting(device, loader, "prefetch_factor")
-    if ready is not None and workers and prefetch:
-        stall_ms = np.where(ready >= workers * prefetch, 0.0, stall_ms)
-    return stall_ms
+    fill = ready / (workers * prefetch) if ready is not None and workers and prefetch else None
+    stall_ms = wait_ms - hand_over_ms(wait_ms, fill)
+    # With every place in the queue taken, the batch was there.
+    return stall_ms if fill is None else np.where(fill >= 1, 0.0, stall_ms)
 
 
 def _flags(window: Steps, name: str) -> Flags:

@@ -14,8 +14,9 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from ...model import Flags, Floats
+from ..thresholds import STALL_OF_STEP, USUAL_HAND_OVER_MS
 from .ceilings import Ceiling, Effort
-from .observed import HAND_OVER_MS, STALL_OVER_HAND_OVERS, Observed, Team
+from .observed import Observed, Team
 
 # What a profile hides is guessed three times: for the low end, the estimate and the high end.
 GUESSES = LOW, ESTIMATE, HIGH = range(3)
@@ -53,10 +54,7 @@ class Job:
         # An operator's workers share each batch, so together they act as one faster worker.
         self._share_batches = share_batches
         self._lanes = self._lanes_of(today.workers)
-        self._observed = [
-            _without_hiccups(_without_hand_over(seen, self._lanes), self._lanes)
-            for seen in team.observed
-        ]
+        self._observed = [_without_hiccups(seen, self._lanes) for seen in team.observed]
         self._starved = [_starved_batches(seen, self._lanes) for seen in self._observed]
         self.starved_share = max(float(starved.mean()) for starved in self._starved)
         self.shows_its_loads = today.workers == 0 or self.starved_share > _MOSTLY
@@ -177,11 +175,11 @@ class Job:
             # The accelerator works through the hidden part whether the loop waits or not.
             busy_ms = np.maximum(seen.rest_ms + seen.hidden_ms - held_up_ms, 0)
             if change.workers and not self.today.workers:
-                busy_ms = busy_ms + HAND_OVER_MS
+                busy_ms = busy_ms + USUAL_HAND_OVER_MS
             elif self.today.workers and not change.workers:
                 effort = self._efforts[0]
                 slow = effort is not None and effort.slow_hand_over
-                busy_ms = busy_ms - (seen.wait_ms - seen.stall_ms if slow else HAND_OVER_MS)
+                busy_ms = busy_ms - (seen.wait_ms - seen.stall_ms if slow else USUAL_HAND_OVER_MS)
             if not busy and change.saved_ms:
                 busy_ms = busy_ms * (1 - change.saved_ms / max(float(busy_ms.mean()), 1e-9))
             busy.append(np.maximum(busy_ms, 0))
@@ -255,22 +253,12 @@ def _without_hiccups(observed: Observed, workers: int) -> Observed:
     calm = ~_starved_batches(observed, workers)
     if workers == 0 or not calm.any():
         return observed
+    step_ms = np.median(observed.rest_ms)
+    real = ~calm | (observed.stall_ms > STALL_OF_STEP * step_ms)
+    observed = observed.stalling_only(observed.stall_ms * real)
     if _stalled_rounds(observed, workers)[calm[::workers]].mean() > _RARE_ROUND_SHARE:
         return observed
-    real = ~calm | (observed.stall_ms > np.median(observed.rest_ms))
-    return observed.stalling_only(observed.stall_ms * real)
-
-
-def _without_hand_over(observed: Observed, workers: int) -> Observed:
-    """Slow workers bunch up and leave many batches ready, so a wait on all of them is hand-over."""
-    floor_ms = float(np.quantile(observed.wait_ms, 0.25))
-    may_be_staggered = floor_ms > 0.25 * np.median(observed.rest_ms) and (
-        workers == 2 or floor_ms > 20
-    )
-    if workers < 2 or floor_ms <= HAND_OVER_MS or may_be_staggered:
-        return observed
-    real = observed.wait_ms > STALL_OVER_HAND_OVERS * floor_ms
-    return observed.stalling_only(np.minimum(observed.stall_ms, observed.wait_ms - floor_ms) * real)
+    return observed.stalling_only(observed.stall_ms * (~calm | (observed.stall_ms > step_ms)))
 
 
 def _load_times(

@@ -4,27 +4,38 @@ from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import PurePath
 from typing import Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import pandas as pd
 
+from ...analysis.stacks import hot_lines, samples
 from ...analysis.workers import loader_row
 from ...errors import ProfileError
 from ...model import Device, Run, column
 from .ceilings import Ceiling, Code, Remark, ceilings, effort_of
-from .observed import Setup, Team, current_setup, gather, is_pipeline, stall_period
+from .observed import (
+    FEW_STEPS,
+    MOST_LIKELY_WORKERS,
+    Setup,
+    Team,
+    current_setup,
+    gather,
+    is_pipeline,
+    stall_period,
+)
 from .playback import ESTIMATE, GUESSES, Change, Job, standard_error
 
 MAX_WORKERS = 1024
 MAX_PREFETCH = 1024
 # A speed-up up to this is none, and a setting this close to the best is as good.
 NO_GAIN = 1.03
-_MOST_ADVISED = 64
 # What the replay leaves out: a floor, plus a share of the change in step time.
 _ERROR_FLOOR = 0.025
 _ERROR_OF_CHANGE = 0.07
-_FEW_STEPS = 20
+_MOST_LINES = 50
 
 Effect = Literal["gains", "useless", "unknown"]
 
@@ -96,6 +107,34 @@ def predict(
     return prediction
 
 
+def predict_line(
+    run: Run, device: Device, file: str, line: int, loader: int | None = None
+) -> Prediction:
+    """If this line took half the time. `file` may be the end of its path."""
+    found = []
+    table = device.loaders
+    for each in [loader] if loader is not None or table is None else table["id"].tolist():
+        # Where workers load, the loop's thread only waits for them.
+        sampled = samples(device, loader=each, in_workers=True)
+        sampled = samples(device, loader=each, place="loader") if sampled is None else sampled
+        if sampled is not None and (share := _line_share(device, sampled, file, line)):
+            found.append((share * sampled["time_ms"].sum(), each, share))
+    if found:
+        _, loader, share = max(found)
+        model = _model(run, device, loader, None)
+        return model.prediction(replace(model.job.today, load_factor=1 - share / 2))
+    in_loop = samples(device, in_workers=False)
+    if in_loop is None:
+        raise ProfileError(
+            f"Cannot predict for a line: the profile of device {device.id} holds no stack "
+            "samples. `stallscope record` takes them."
+        )
+    if not (share := _line_share(device, in_loop, file, line)):
+        raise ProfileError(f"{file}:{line}: device {device.id} spent no sampled time in this line.")
+    model = _model(run, device, loader, None)
+    return model.prediction(replace(model.job.today, saved_ms=share / 2 * model.job.batch_ms_now))
+
+
 def recommend(
     run: Run, device: Device, *, current_workers: int | None = None, loader: int | None = None
 ) -> Prediction | None:
@@ -118,7 +157,7 @@ def judge(
         # The answer stands if it is the same for any count that could have given these stalls.
         stalls = int(np.count_nonzero(model.team.observed[0].stall_ms))
         spacing = round(len(model.team.observed[0].stall_ms) / max(stalls, 1))
-        counts = {1, 4, min(spacing, _MOST_ADVISED // 2) if stalls else 1}
+        counts = {1, 4, min(spacing, MOST_LIKELY_WORKERS // 2) if stalls else 1}
         each = [_model(run, device, loader, count).judgement for count in sorted(counts)]
     except ProfileError:
         return Judgement(workers=Lever("unknown"), prefetch=Lever("unknown"), first=None)
@@ -200,7 +239,7 @@ class _Model:
 
     def _more_workers(self) -> Lever:
         today, cores = self.job.today, self.setup.cores
-        most = min(max(_MOST_ADVISED, 2 * today.workers), MAX_WORKERS)
+        most = min(max(MOST_LIKELY_WORKERS, 2 * today.workers), MAX_WORKERS)
         limits = self._ceilings(most)
         if max(self._speedups(Change(most, today.prefetch), limits)) <= NO_GAIN:
             return Lever("useless")
@@ -259,6 +298,7 @@ class _Model:
             saved = 1 - self.job.batch_ms(change, limits, guess) / self.job.batch_ms_now
             if saved > 0:
                 saved *= min((limit.kept_saving[guess] for limit in limits), default=1.0)
+            saved += sum(limit.more_saved_ms[guess] for limit in limits) / self.job.batch_ms_now
             speedups.append(1 / max(1 - saved, 1e-6))
         return speedups
 
@@ -308,7 +348,7 @@ class _Model:
 
     def _warnings(self, change: Change) -> list[Remark]:
         job, steps, warnings = self.job, self.team.observed[0].steps, []
-        if steps < _FEW_STEPS:
+        if steps < FEW_STEPS:
             warnings.append(Remark("few_steps", {"steps": steps}))
         if not job.stalls and change.workers >= job.today.workers and not change.saved_ms:
             warnings.append(Remark("little_to_gain"))
@@ -337,6 +377,15 @@ def _model(run: Run, device: Device, loader: int | None, current_workers: int | 
         _check("The recorded prefetch depth", setup.prefetch, 1, MAX_PREFETCH)
         models[key] = _Model(device, setup, team)
     return models[key]
+
+
+def _line_share(device: Device, sampled: pd.DataFrame, file: str, line: int) -> float:
+    ending = PurePath(file).parts
+    return sum(
+        hot.share
+        for hot in hot_lines(device, sampled, _MOST_LINES)
+        if hot.line == line and PurePath(hot.file).parts[-len(ending) :] == ending
+    )
 
 
 def _check(what: str, value: int | None, least: int, most: int) -> None:

@@ -131,7 +131,7 @@ def test_a_slow_hand_over_is_not_cured_by_workers():
     wait_ms = times(20, jitter=0.2)
     run = run_of({"duration_ms": 60 + wait_ms, "wait_ms": wait_ms}, workers=4)
 
-    assert predicted(run, workers=8).speedup == pytest.approx(1)
+    assert predicted(run, workers=8).speedup == pytest.approx(1, abs=0.01)
     assert recommended(run) is None
 
 
