@@ -1,4 +1,4 @@
-"""Writes a simulated job as a recording, in the files that the recorder makes."""
+"""Writes a simulated job as a version 1 recording, which holds one loader's waits."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..model import Floats, Ints
+from ..readers.recording.names import ROWS_NAME, SIDE_NAME
 from ..recorder import files
 from .simulation import Timeline, jittered
 
@@ -41,12 +42,12 @@ def write_recording(
         start_ns, events = _play(timeline, loop, np.random.default_rng(seed))
         levels = timeline.ready_batches if timeline.workers else np.full(len(start_ns), -1)
         rows = np.column_stack([start_ns, start_ns + _ns(timeline.wait_ms), levels])
-        header = files.format_header(_facts(timeline, loop, rank, len(timelines)))
-        (folder / files.SIDE_NAME.format(rank=rank)).write_bytes(
-            header + files.format_lines(events)
+        header = {"format": files.FORMAT, "version": 1} | _facts(
+            timeline, loop, rank, len(timelines)
         )
-        (folder / files.ROWS_NAME.format(rank=rank)).write_bytes(
-            files.format_rows(rows.ravel().tolist())
+        (folder / SIDE_NAME.format(rank=rank)).write_bytes(files.format_lines([header, *events]))
+        (folder / ROWS_NAME.format(rank=rank)).write_bytes(
+            b"GetNext %d %d %d\n" * len(rows) % tuple(rows.ravel().tolist())
         )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..model import Floats
-from . import kineto, mindspore, msprof, recording
+from . import kineto, mindspore, msprof, recorded_job
 from .simulation import Timeline, jittered, simulate
 
 _FIRST_DAY_S = 1_772_445_600  # 2 March 2026
@@ -75,11 +75,9 @@ def _language_model(job: Path, rng: np.random.Generator) -> None:
 
 
 def _vision_transformer(job: Path, rng: np.random.Generator) -> None:
-    shape = (1, 240)
-    for name, workers in (("4-workers", 4), ("8-workers", 8)):
-        load_ms, compute_ms = jittered(rng, 460, shape, 0.004), jittered(rng, 60, shape, 0.02)
-        timelines = simulate(load_ms, compute_ms, workers=workers, hand_over_ms=1.2)
-        recording.write_recording(job / name, timelines)
+    for day, (name, workers) in enumerate((("4-workers", 4), ("8-workers", 8))):
+        started_s = _FIRST_DAY_S + (10 + day) * _DAY_S
+        recorded_job.write_job(job / name, recorded_job.Job(workers=workers, started_s=started_s))
 
     shape = (2, 100)
     gap_ms = np.where(np.arange(100) % 25 == 24, 450.0, 0.0)

@@ -112,7 +112,7 @@ def discover(
 
 def listed_by_loader(source: RunSource, root: Path) -> list[RunSource]:
     """A start of a version 1 recording as one run per loader, as `find_runs` promises."""
-    split = getattr(recording, "parts_by_loader", lambda _: {})(source.parts)
+    split = recording.parts_by_loader(source.parts)
     if not split:
         return [source]
     others = tuple(part for part in source.parts if part.reader != "recording")

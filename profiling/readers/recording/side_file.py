@@ -1,7 +1,8 @@
-"""A recording's side file: a line of JSON about the job, then a line per event."""
+"""A recording's JSON lines: the header of any version, and the events of version 1."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from enum import IntEnum
 from typing import Annotated
 
@@ -10,14 +11,17 @@ import numpy as np
 import pandas as pd
 
 from ...errors import ProfileError
+from ...model import Ints
+from ...notices import Notice
 from ...recorder import files
-from ..text import Rows, Skipped, fold_lines
+from ..text import Skipped, fold_lines
 from ..tree import File
 
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**50)]
 _Stamp = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _COLUMNS = ("kind", "start_ns", "end_ns", "count", "without_gradients")
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, LookupError)
+_NEWEST_VERSION = 2
 
 
 class Kind(IntEnum):
@@ -39,108 +43,136 @@ class _Version(msgspec.Struct):
 
 class Header(msgspec.Struct):
     started_ns: _Stamp | None = None
-    rank: _Count | None = None
-    world_size: _Count | None = None
+    rank: Count | None = None
+    world_size: Count | None = None
     host: str | None = None
+    pid: Count | None = None
     job_id: str | None = None
-    cores: _Count | None = None
+    script: str | None = None
+    # Version 1 only:
+    cores: Count | None = None
     framework: str | None = None
-    workers: _Count | None = None
-    prefetch_factor: _Count | None = None
-    capacity: _Count | None = None
+    workers: Count | None = None
+    prefetch_factor: Count | None = None
+    capacity: Count | None = None
     persistent_workers: bool | None = None
     pin_memory: bool | None = None
+    batch_size: Count | None = None
+
+    @property
+    def collected_at(self) -> str | None:
+        if self.started_ns is None:
+            return None
+        return datetime.fromtimestamp(self.started_ns // 10**9, UTC).isoformat()
 
 
-class _AnyEvent(msgspec.Struct):
+class AnyEvent(msgspec.Struct):
     event: str
 
 
-class _Event(_AnyEvent):
+class _Event(AnyEvent):
     start_ns: _Stamp = 0
     end_ns: _Stamp = 0
-    count: _Count = 0
+    count: Count = 0
     gradients: bool | None = None
-    other_batches: _Count | None = None
+    other_batches: Count | None = None
 
 
-def read_side_file(file: File, notices: list[str], *, follow: bool) -> tuple[Header, pd.DataFrame]:
+@dataclass(frozen=True)
+class Lines:
+    """How far a file has been read."""
+
+    count: int = 0
+    first: bytes = b""
+    skipped: Skipped = field(default_factory=Skipped)
+
+    def feed(self, block: bytes, take: Callable[[bytes], None]) -> "Lines":
+        """Hands each event's line to `take`, and counts those that it cannot read."""
+        lines = block.splitlines()
+        bad_lines = []
+        for number, line in enumerate(lines, start=self.count + 1):
+            if number > 1 and line.strip(b" \t\x1a"):
+                try:
+                    take(line)
+                except _UNREADABLE:
+                    bad_lines.append(number)
+        skipped = self.skipped
+        if bad_lines:
+            skipped = skipped.plus(len(bad_lines), bad_lines, "it is cut off or damaged")
+        first = self.first if self.count or not lines else lines[0]
+        return Lines(self.count + len(lines), first, skipped)
+
+
+def version_of(file: File) -> int | None:
+    """None if the first line is damaged. Raises ProfileError for a version that is too new."""
+    line, unfinished = fold_lines(
+        file, b"", lambda _, blocks: next(blocks, b""), key="first block", follow=False
+    )
+    return _version(file, next(iter((line or unfinished).splitlines()), b""))
+
+
+def _version(file: File, line: bytes) -> int | None:
+    try:
+        mark = msgspec.json.decode(line, type=_Version)
+    except _UNREADABLE:
+        return None
+    if mark.format == files.FORMAT and mark.version > _NEWEST_VERSION:
+        raise ProfileError(
+            f"{file.label}: a recording of version {mark.version}, and this Stallscope reads "
+            f"up to version {_NEWEST_VERSION}. Upgrade Stallscope to open it."
+        )
+    return mark.version
+
+
+def parse_header(line: bytes) -> Header | None:
+    try:
+        msgspec.json.decode(line, type=_Version)
+        return msgspec.json.decode(line, type=Header)
+    except _UNREADABLE:
+        return None
+
+
+def read_side_file(
+    file: File, notices: list[Notice], *, follow: bool
+) -> tuple[Header, pd.DataFrame]:
     """The header, and the events in time order. An epoch's `count` is its `other_batches`.
 
     Raises ProfileError only for a newer version: the waits are good without this file.
     """
+    state = (Lines(), np.empty((0, len(_COLUMNS)), np.int64))
     try:
-        start = _Progress(_no_events())
-        progress, unfinished = fold_lines(file, start, _advance, key=_COLUMNS, follow=follow)
-        if not follow:
-            progress = _advance(progress, [unfinished])
+        state, unfinished = fold_lines(file, state, _advance, key="version 1", follow=follow)
     except ProfileError as error:
-        notices.append(str(error))
-        return Header(), pd.DataFrame(_no_events())
-    header = _parse_header(file, progress.head.decode(errors="replace"), notices)
-    if progress.skipped.count:
-        notices.append(progress.skipped.notice(file))
-    return header, pd.DataFrame(progress.rows).sort_values("start_ns", kind="stable")
-
-
-def _parse_header(file: File, line: str, notices: list[str]) -> Header:
-    try:
-        mark = msgspec.json.decode(line, type=_Version)
-        if mark.format == files.FORMAT and mark.version > files.VERSION:
-            raise ProfileError(
-                f"{file.label}: a recording of version {mark.version}, and this Stallscope reads "
-                f"up to version {files.VERSION}. Upgrade Stallscope to open it."
-            )
-        return msgspec.json.decode(line, type=Header)
-    except _UNREADABLE:
-        notices.append(f"{file.label}: line 1 is damaged, so the loader's settings are unknown.")
-        return Header()
+        notices.append(Notice("unreadable", str(error)))
+        return Header(), pd.DataFrame(state[1], columns=_COLUMNS)
+    lines, events = state if follow else _advance(state, iter([unfinished]))
+    _version(file, lines.first)
+    header = parse_header(lines.first)
+    if header is None:
+        text = f"{file.label}: line 1 is damaged, so the loader's settings are unknown."
+        notices.append(Notice("damaged", text))
+    if lines.skipped.count:
+        notices.append(lines.skipped.notice(file))
+    table = pd.DataFrame(events, columns=_COLUMNS).sort_values("start_ns", kind="stable")
+    return header or Header(), table
 
 
 def _decode_event(line: bytes) -> _Event | None:
     """None for a kind of event that a later release has added."""
-    if msgspec.json.decode(line, type=_AnyEvent).event not in _KINDS:
+    if msgspec.json.decode(line, type=AnyEvent).event not in _KINDS:
         return None
     return msgspec.json.decode(line, type=_Event)
 
 
-def _no_events() -> dict[str, np.ndarray]:
-    return {name: np.empty(0, np.int64) for name in _COLUMNS}
+def _advance(state: tuple[Lines, Ints], blocks: Iterator[bytes]) -> tuple[Lines, Ints]:
+    lines, known = state
+    events = []
 
-
-@dataclass(frozen=True)
-class _Progress:
-    rows: Rows
-    head: bytes = b""
-    line_count: int = 0
-    skipped: Skipped = field(default_factory=Skipped)
-
-
-def _advance(progress: _Progress, blocks: Iterable[bytes]) -> _Progress:
-    lines = b"".join(blocks).splitlines()
-    events, bad_lines = [], []
-    for number, line in enumerate(lines, start=progress.line_count + 1):
-        if number == 1 or not line.strip():
-            continue
-        try:
-            event = _decode_event(line)
-        except _UNREADABLE:
-            bad_lines.append(number)
-            continue
-        if event is not None:
+    def take(line: bytes) -> None:
+        if (event := _decode_event(line)) is not None:
             kind, count = _KINDS[event.event], event.other_batches or event.count
             events.append((kind, event.start_ns, event.end_ns, count, event.gradients is False))
-    columns = np.array(events, dtype=np.int64).reshape(-1, len(_COLUMNS)).T
-    skipped = progress.skipped
-    if bad_lines:
-        skipped = skipped.plus(len(bad_lines), bad_lines, "it is cut off or damaged")
-    return replace(
-        progress,
-        head=progress.head if progress.line_count else b"".join(lines[:1]),
-        rows={
-            name: np.concatenate([progress.rows[name], values])
-            for name, values in zip(_COLUMNS, columns, strict=True)
-        },
-        line_count=progress.line_count + len(lines),
-        skipped=skipped,
-    )
+
+    for block in blocks:
+        lines = lines.feed(block, take)
+    return lines, np.concatenate([known, np.array(events, np.int64).reshape(-1, len(_COLUMNS))])

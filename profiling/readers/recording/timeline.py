@@ -1,170 +1,166 @@
-"""A recording's fetches and events as steps.
+"""A rank's fetches and other spans of time, shared out among its steps. Stamps are nanoseconds."""
 
-A step runs from one `next()` to the following one. At an epoch's edge, the first step begins at
-`iter()` and the last ends where the `next()` that finds no batch begins. What lies between them
-is the first step's gap, and the time in that final `next()` counts as its loader start.
-"""
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from ...model import Floats, Ints
-from ...quantities import counted
-from ..fetch_steps import infer_steps
-from ..tree import File
-from .side_file import Kind
+from ...model import Flags, Floats, Ints
 
-# It names no file, so that a run has it once and not once per rank.
-_EVALUATION_NOTICE = (
-    "This looks like an evaluation loader, so the time between its epochs is left out: shares "
-    "and costs are of the evaluation, not of the whole job."
-)
+Columns = dict[str, Floats | Ints | Flags]
 
 
-def build_tables(
-    file: File, start_ns: Ints, end_ns: Ints, events: pd.DataFrame, notices: list[str]
-) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    """The `fetches` and `iterations` of at least one row."""
-    drops = _placed(events, Kind.DROPPED_STEPS, start_ns)
-    epochs = _placed(events, Kind.EPOCH_START, start_ns).drop_duplicates("row", keep="last")
-    # An epoch that began among dropped steps did not begin at the row that follows them.
-    epochs = epochs[
-        ~(epochs["start_ns"] < epochs["row"].map(drops.groupby("row")["start_ns"].max()))
-    ]
-    epochs = epochs[epochs["row"] < len(start_ns)]
-    origin_ns = int(epochs["start_ns"].to_numpy().min(initial=start_ns[0]))
-    notices += _loss_notices(file, drops, events)
+@dataclass(frozen=True)
+class Spans:
+    """Stretches of time in any order. Where they overlap, the time counts once."""
 
-    skipped = np.bincount(drops["row"], drops["count"], len(start_ns) + 1)[:-1].astype(np.int64)
-    fetches = pd.DataFrame(
-        {
-            "iteration": np.cumsum(skipped + 1),
-            "start_ms": (start_ns - origin_ns) / 1e6,
-            "wait_ms": (end_ns - start_ns) / 1e6,
-        },
-        copy=False,
-    )
-    inferred = infer_steps(fetches)
-    if inferred is None:
-        return fetches, None
-    steps = _Steps(inferred, origin_ns)
-    steps.begin_epochs(epochs)
-    steps.end_epochs(_placed(events, Kind.EPOCH_END, start_ns))
-    steps.leave_out_before(np.flatnonzero(skipped[1:]) + 1)
-    if steps.leave_out_idle_time(epochs):
-        notices.append(_EVALUATION_NOTICE)
-    return fetches, steps.table(events[events["kind"] == Kind.GC])
+    start: Ints
+    end: Ints
 
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> Self:
+        return cls(table["start_ns"].to_numpy(), table["end_ns"].to_numpy())
 
-def _placed(events: pd.DataFrame, kind: Kind, start_ns: Ints) -> pd.DataFrame:
-    """The events of one kind, each with its length and the `row` of the fetch that follows it."""
-    found = events[events["kind"] == kind]
-    return found.assign(
-        row=np.searchsorted(
-            start_ns, found["start_ns"], "left" if kind is Kind.EPOCH_START else "right"
-        ),
-        length_ms=(found["end_ns"] - found["start_ns"]).clip(lower=0) / 1e6,
-    )
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def __getitem__(self, rows: Flags | Ints) -> "Spans":
+        return Spans(self.start[rows], self.end[rows])
+
+    def __add__(self, other: "Spans") -> "Spans":
+        return Spans(np.append(self.start, other.start), np.append(self.end, other.end))
+
+    def holds(self, stamps: Ints) -> Flags:
+        return self.within(Spans(stamps - 1, stamps)) > 0
+
+    def within(self, windows: "Spans") -> Ints:
+        """How much of each window these spans cover."""
+        if len(self) == 0:
+            return np.zeros(len(windows), np.int64)
+        order = np.argsort(self.start, kind="stable")
+        end = np.maximum.accumulate(np.maximum(self.end, self.start)[order])
+        start = np.maximum(self.start[order], np.append(self.start[order[0]], end[:-1]))
+        before = np.cumsum(end - start) - (end - start)
+
+        def covered_until(stamps: Ints) -> Ints:
+            rows = np.maximum(np.searchsorted(start, stamps, "right") - 1, 0)
+            inside = np.maximum(np.minimum(stamps, end[rows]) - start[rows], 0)
+            covered: Ints = before[rows] + inside
+            return covered
+
+        return covered_until(windows.end) - covered_until(windows.start)
 
 
-def _loss_notices(file: File, drops: pd.DataFrame, events: pd.DataFrame) -> list[str]:
-    losses = {
-        "step": int(drops["count"].sum()),
-        "epoch or garbage-collection event": int(
-            events.loc[events["kind"] == Kind.DROPPED_EVENTS, "count"].sum()
-        ),
+@dataclass(frozen=True)
+class Steps:
+    """Each training step, and around it the span that also holds its gap and its tail."""
+
+    numbers: Ints
+    own: Spans
+    spans: Spans
+
+    @property
+    def origin_ns(self) -> int:
+        return int(self.spans.start[0])
+
+    def rows_at(self, stamps: Ints) -> Ints:
+        """The step in whose span each moment lies, or the nearest earlier one."""
+        return np.maximum(np.searchsorted(self.spans.start, stamps, "right") - 1, 0)
+
+    def covered_ms(self, spans: Spans) -> Floats:
+        return spans.within(self.spans) / 1e6
+
+    def sums(self, rows: Ints, values: Floats | Ints | Flags) -> Floats:
+        return np.bincount(rows, values, len(self.numbers)).astype(np.float64, copy=False)
+
+    def columns(self) -> Columns:
+        columns: Columns = {
+            "iteration": self.numbers,
+            "start_ms": (self.own.start - self.origin_ns) / 1e6,
+            "duration_ms": (self.own.end - self.own.start) / 1e6,
+            "gap_ms": (self.own.start - self.spans.start) / 1e6,
+        }
+        if self.spans.end[-1] > self.own.end[-1]:
+            columns["tail_ms"] = (self.spans.end - self.own.end) / 1e6
+        return columns
+
+
+@dataclass(frozen=True)
+class Fetches:
+    """In time order."""
+
+    spans: Spans
+    loader: Ints
+    level: Ints  # negative where unknown
+    evaluation: Flags
+    thrown_away: Flags
+
+    @property
+    def wait_ms(self) -> Floats:
+        return (self.spans.end - self.spans.start) / 1e6
+
+    @property
+    def trained_on(self) -> Flags:
+        return ~(self.evaluation | self.thrown_away)
+
+    def table(self, iteration: Ints, origin_ns: int) -> pd.DataFrame:
+        columns: Columns = {
+            "iteration": iteration,
+            "start_ms": (self.spans.start - origin_ns) / 1e6,
+            "wait_ms": self.wait_ms,
+            "loader": self.loader,
+            "evaluation": self.evaluation,
+        }
+        if self.level.max() >= 0:
+            columns["ready"] = np.where(self.level >= 0, self.level, np.nan)
+        if self.thrown_away.any():
+            columns["thrown_away"] = self.thrown_away
+        return pd.DataFrame(columns, copy=False)
+
+    def counted_in(self, steps: Steps) -> Flags:
+        """Those that are part of the wait. A step that had not ended has no row."""
+        ended: Flags = self.spans.end <= steps.spans.end[-1]
+        return ended & ~self.thrown_away
+
+    def wait_columns(self, steps: Steps, rows: Ints) -> Columns:
+        """`rows` gives each fetch's step."""
+        counted = self.counted_in(steps)
+        wait_ms = self.wait_ms * counted
+        columns: Columns = {
+            "wait_ms": steps.sums(rows, wait_ms),
+            "fetch_count": steps.sums(rows, counted).astype(np.int64),
+        }
+        if self.evaluation.any():
+            columns["evaluation_wait_ms"] = steps.sums(rows, wait_ms * self.evaluation)
+        return columns
+
+    def device_queue(
+        self, iteration: Ints, loaders: list[int], capacity: int | None
+    ) -> pd.DataFrame | None:
+        """The `batches` table of these training loaders. None if they have no queue."""
+        rows = np.flatnonzero(np.isin(self.loader, loaders) & self.trained_on)
+        level = self.level[rows]
+        if len(rows) == 0 or (not capacity and level.max() < 0):
+            return None
+        table = pd.DataFrame(
+            {
+                # Dropped steps leave a hole in both numberings.
+                "batch": np.cumsum(np.maximum(np.diff(iteration[rows], prepend=0), 1)),
+                "level": np.where(level >= 0, level, np.nan),
+                "iteration": iteration[rows],
+            },
+            copy=False,
+        )
+        return table.assign(capacity=capacity) if capacity else table
+
+
+def known_columns(rows: list[dict[str, object]]) -> pd.DataFrame:
+    """A small table without the columns of which nothing is known."""
+    table = pd.DataFrame(rows, dtype=object).dropna(axis="columns", how="all").convert_dtypes()
+    whole = {
+        name: "int64" if dtype.kind == "i" else "bool"
+        for name, dtype in table.dtypes.items()
+        if dtype.kind in "ib" and not table[name].hasnans
     }
-    return [
-        f"{file.label}: the disk fell behind, so the recorder dropped {counted(count, noun)}. "
-        "The figures cover the rest."
-        for noun, count in losses.items()
-        if count
-    ]
-
-
-class _Steps:
-    """The edges of inferred steps, which events then move."""
-
-    def __init__(self, inferred: pd.DataFrame, origin_ns: int) -> None:
-        self._inferred, self._origin_ns = inferred, origin_ns
-        self._begin_ms: Floats = inferred["start_ms"].to_numpy(copy=True)
-        self._fetched_ms: Floats = self._begin_ms + inferred["wait_ms"].to_numpy()
-        self._end_ms: Floats = self._begin_ms + inferred["duration_ms"].to_numpy()
-        self._gap_ms, self._iter_ms, self._shutdown_ms = np.zeros((3, len(inferred)))
-        self._opens_epoch, self._end_is_known = np.zeros((2, len(inferred)), dtype=bool)
-
-    def begin_epochs(self, epochs: pd.DataFrame) -> None:
-        rows = epochs["row"].to_numpy()
-        self._opens_epoch[rows] = True
-        self._begin_ms[rows] = self._time_ms(epochs)
-        self._iter_ms[rows] = epochs["length_ms"]
-        self._end_steps(rows[rows > 0] - 1, self._begin_ms[rows[rows > 0]])
-
-    def end_epochs(self, ends: pd.DataFrame) -> None:
-        ends = ends[ends["row"] > 0].drop_duplicates("row")
-        # The end of a second iterator, amid the steps of the first, is no end of an epoch.
-        ends = ends[np.append(self._opens_epoch, True)[ends["row"]]]
-        rows = ends["row"].to_numpy()
-        self._end_is_known[rows - 1] = True
-        self._end_steps(rows - 1, self._time_ms(ends))
-        followed = rows < len(self._begin_ms)
-        rows = rows[followed]
-        self._gap_ms[rows] = np.maximum(self._begin_ms[rows] - self._end_ms[rows - 1], 0)
-        self._shutdown_ms[rows] = np.minimum(ends["length_ms"][followed], self._gap_ms[rows])
-
-    def leave_out_before(self, rows: Ints) -> None:
-        """For steps that follow dropped ones: nothing is known of the time before them."""
-        self._gap_ms[rows] = self._shutdown_ms[rows] = 0
-        self._end_ms[rows - 1] = self._usual_end_ms(rows - 1)
-
-    def leave_out_idle_time(self, epochs: pd.DataFrame) -> bool:
-        """If this loader idles while another one trains, drops its pauses. True if it had any."""
-        rows = np.flatnonzero(self._opens_epoch[1:]) + 1
-        cut_short = rows[~self._end_is_known[rows - 1]] - 1  # the loop was left by `break`
-        usual_end_ms = self._usual_end_ms(cut_short)
-        idle_ms = (self._gap_ms - self._shutdown_ms).sum()
-        idle_ms += (self._end_ms[cut_short] - usual_end_ms).sum()
-        wall_ms = (self._end_ms - self._begin_ms + self._gap_ms).sum()
-        without_gradients = 2 * epochs["without_gradients"].sum() > len(epochs)
-        outrun = epochs["count"].sum() > len(self._begin_ms) and 2 * idle_ms > wall_ms
-        if not (without_gradients or outrun):
-            return False
-        self._gap_ms = self._shutdown_ms
-        self._end_ms[cut_short] = usual_end_ms
-        return bool(idle_ms)
-
-    def table(self, pauses: pd.DataFrame) -> pd.DataFrame:
-        table = self._inferred.assign(
-            start_ms=self._begin_ms, duration_ms=self._end_ms - self._begin_ms
-        )
-        if not self._opens_epoch.any():  # the events are lost, which is not to say there were none
-            return table
-        return table.assign(
-            gap_ms=self._gap_ms,
-            loader_start_ms=self._iter_ms + self._shutdown_ms,
-            gc_ms=self._per_step_ms(pauses),
-            epoch_start=self._opens_epoch,
-        )
-
-    def _time_ms(self, events: pd.DataFrame) -> Floats:
-        return np.asarray((events["start_ns"].to_numpy() - self._origin_ns) / 1e6)
-
-    def _end_steps(self, rows: Ints, end_ms: Floats) -> None:
-        self._end_ms[rows] = np.maximum(end_ms, self._fetched_ms[rows])
-
-    def _usual_end_ms(self, rows: Ints) -> Floats:
-        """Where these steps would end, had they taken the usual time outside their wait."""
-        if len(rows) == 0:
-            return np.empty(0)
-        outside_ms = np.delete((self._end_ms - self._fetched_ms)[:-1], rows)
-        usual_ms = np.median(outside_ms) if len(outside_ms) else 0.0
-        return np.minimum(self._end_ms[rows], self._fetched_ms[rows] + usual_ms)
-
-    def _per_step_ms(self, pauses: pd.DataFrame) -> Floats:
-        at_ms = self._time_ms(pauses)
-        rows = np.searchsorted(self._end_ms, at_ms).clip(max=len(self._end_ms) - 1)
-        inside = (at_ms >= self._begin_ms[rows] - self._gap_ms[rows]) & (
-            at_ms <= self._end_ms[rows]
-        )
-        length_ms = (pauses["end_ns"] - pauses["start_ns"]).clip(lower=0).to_numpy() / 1e6
-        return np.bincount(rows, length_ms * inside, len(self._end_ms)).astype(np.float64)
+    return table.astype(whole)

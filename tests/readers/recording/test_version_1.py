@@ -55,6 +55,7 @@ def test_a_training_loaders_pause_is_the_gap_before_its_next_epoch(tmp_path):
         "start_ms": [0, 15, 25, 1000, 1015, 1025],
         "duration_ms": [15, 10, 10, 15, 10, 10],
         "wait_ms": [2] * 6,
+        "fetch_count": [1] * 6,
         "gap_ms": [0, 0, 0, 965, 0, 0],
         "loader_start_ms": [5, 0, 0, 8, 0, 0],
         "gc_ms": [0, 0, 0, 4, 1, 0],
@@ -104,12 +105,12 @@ def test_no_step_is_said_so(tmp_path):
 
 @pytest.mark.parametrize("rows", ["", "rows of another kind\n", None])
 def test_a_newer_version_asks_for_an_upgrade(tmp_path, rows):
-    write(tmp_path, [], [], version=2, workers="spelt otherwise")
+    write(tmp_path, [], [], version=3, workers="spelt otherwise")
     (tmp_path / ROWS).unlink()
     if rows is not None:
         (tmp_path / ROWS).write_text(rows)
 
-    with pytest.raises(ProfileError, match=r"version 2, .* Upgrade Stallscope"):
+    with pytest.raises(ProfileError, match=r"version 3, .* Upgrade Stallscope"):
         open_run(tmp_path)
 
 

@@ -1,0 +1,192 @@
+"""A version 2 recording's calls, with training told from evaluation, and the steps they make."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...model import Flags, Ints
+from . import bursts
+from .calls import FETCH, ITER, SAVE, STOP, UPDATE, Calls
+from .events import LoaderFacts, Log, Table
+from .roles import takes_turns, training_loaders
+from .timeline import Spans
+
+_WITHOUT_GRADIENTS, IN_BACKGROUND = 1, 2  # a fetch's flags
+_FEWEST_UNUSED = 8  # batches of an epoch without an update; fewer are a look at the data
+
+
+@dataclass(frozen=True)
+class Loop:
+    """`first` and `last` are the rows in `calls` of each step's first and last one."""
+
+    calls: Calls
+    first: Ints
+    last: Ints
+    thrown_away: Ints
+    usual_fetches: int
+    has_updates: bool
+
+
+def spans_of(events: Table) -> Spans:
+    return Spans(events.ns("start_us"), events.ns("end_us"))
+
+
+def checkpoints(log: Log) -> Spans:
+    """Those on the loop's thread."""
+    saves = log["checkpoint_end"]
+    return spans_of(saves.where(saves["background"] != 1))
+
+
+def read_loop(log: Log, fetches: Table) -> Loop:
+    """`fetches` are those that the loop waited for, in time order."""
+    updates = log["updates"]
+    updates = updates.where(np.argsort(updates["at_us"], kind="stable"))
+    spans = Spans(fetches.ns("start_us"), fetches.ns("start_us") + fetches.ns("wait_us"))
+    # An update before any fetch only sets an optimizer up, as wrappers of it do.
+    if len(fetches) and len(updates) and updates.ns("at_us")[-1] < spans.start[0]:
+        updates = updates.where(slice(0))
+    evaluation = _is_evaluation(log, fetches, spans, updates.ns("at_us"))
+    calls = _calls(log, fetches, spans, evaluation, updates)
+    training = calls.training_fetches()
+    update_rows = np.flatnonzero(calls.kind == UPDATE)
+    if len(update_rows) and not (training < update_rows[-1]).any():
+        return _by_updates_alone(calls, updates, update_rows)
+
+    count = 0
+    if len(update_rows) or not log.facts.runs_ahead:  # else steps too follow back to back
+        work_ms = calls.work_after_ms(spans_of(log["gc"]))
+        count = bursts.thrown_away_count(work_ms[training])
+    if len(update_rows):
+        per_step = np.diff(np.searchsorted(training, update_rows), prepend=0)
+        per_step = per_step[per_step > 0]
+        usual = int(np.median(per_step[1:])) if len(per_step) > 1 else int(per_step[0])
+        count = int(per_step[0]) - usual if count and per_step[0] > 2 * usual else 0
+    thrown_away, training = np.split(training, [count])
+    # A library's skipping lies inside the fetch that also gives the first batch.
+    skipping = training[np.isin(calls.start[training], log["skipped"].ns("start_us"))][:1]
+    thrown_away = np.append(thrown_away, skipping)
+    if not len(update_rows):
+        return Loop(calls, training, training, thrown_away, 1, has_updates=False)
+
+    # A batch that was read ahead is trained on after the loader has run out.
+    openers = np.union1d(training, np.flatnonzero((calls.kind == STOP) & ~calls.evaluation))
+    before = np.searchsorted(openers, update_rows)
+    last = update_rows[(np.diff(before, append=len(openers) + 1) > 0) & (before > 0)]
+    previous = np.append(-1, last[:-1])
+    first = np.append(training, len(calls))[np.searchsorted(training, previous)]
+    first = np.where(first < last, first, openers[np.searchsorted(openers, previous)])
+    return Loop(calls, first, last, thrown_away, usual, has_updates=True)
+
+
+def _by_updates_alone(calls: Calls, updates: Table, rows: Ints) -> Loop:
+    """The batches come from something that was not recorded. A step runs from update to update."""
+    optimizers = updates.ints("optimizer")
+    rows = rows[optimizers == np.bincount(optimizers + 1).argmax() - 1]
+    return Loop(calls, rows[:-1], rows[:-1], rows[:0], 1, has_updates=True)
+
+
+def _epoch_of(epochs: Table, loader: Ints, start_ns: Ints) -> Ints:
+    """The row of the last `iter()` of each call's loader before it, or -1."""
+    found = np.full(len(loader), -1)
+    owners, begun_ns = epochs.ints("loader"), epochs.ns("start_us")
+    for id_ in np.unique(owners):
+        rows, own = np.flatnonzero(owners == id_), loader == id_
+        rows = rows[np.argsort(begun_ns[rows], kind="stable")]
+        found[own] = np.append(-1, rows)[np.searchsorted(begun_ns[rows], start_ns[own], "right")]
+    return found
+
+
+def _is_evaluation(log: Log, fetches: Table, spans: Spans, updates_ns: Ints) -> Flags:
+    if len(fetches) == 0:
+        return np.zeros(0, bool)
+    epochs, loader = log["epoch_start"], fetches.ints("loader")
+    epoch = _epoch_of(epochs, loader, spans.start)
+    told = np.append(epochs["evaluation"], np.nan)[epoch]  # by the trainer's loop on the stack
+    hinted = (fetches.ints("flags") & _WITHOUT_GRADIENTS) > 0
+    if not len(updates_ns):
+        hinted |= np.append(epochs["named_evaluation"], 0)[epoch] == 1
+    # One loader may serve both, so what is judged is each loader in each of its uses.
+    site = sites(log, loader)[loader] if not len(updates_ns) else loader
+    uses, use = np.unique(site * 2 + (hinted | (told == 1)), return_inverse=True)
+    if len(updates_ns):
+        evaluation = _without_updates(use, uses % 2 == 1, epoch, spans, updates_ns)
+    else:
+        sizes = [int(fetches["samples"][use == index].max()) for index in range(len(uses))]
+        training = training_loaders(
+            [spans[use == index] for index in range(len(uses))],
+            [size if size > 0 else None for size in sizes],
+            np.flatnonzero(uses % 2 == 0).tolist(),
+            runs_ahead=bool(log.facts.runs_ahead),
+        )
+        evaluation = ~np.isin(use, training)
+    evaluation = np.where(np.isnan(told), evaluation, told == 1)
+    # A job that only evaluates has those batches for steps.
+    return evaluation & (bool(len(updates_ns)) or not evaluation.all())
+
+
+def _without_updates(
+    use: Ints, hinted: Flags, epoch: Ints, spans: Spans, updates_ns: Ints
+) -> Flags:
+    """The fetches that no update follows."""
+    step = np.searchsorted(updates_ns, spans.start, "right")
+    ends_step = np.append(step[1:] > step[:-1], step[-1] < len(updates_ns))
+    ends_visit = ends_step | np.append(use[1:] != use[:-1], False)
+    followed, visits = np.bincount(use, ends_step), np.bincount(use, ends_visit)
+    trains = (followed > 0) & (2 * followed >= visits)
+    usual = (
+        float(np.median(np.unique(step[trains[use]], return_counts=True)[1])) if trains.any() else 1
+    )
+    turn = np.cumsum(ends_step) - ends_step
+    for index in np.flatnonzero(~trains & ~hinted):
+        turns = turn[use == index]
+        trains[index] = takes_turns(turns) and len(turns) <= 2 * usual * len(np.unique(turns))
+    # The training loader, too, may be gone through for a score or for statistics.
+    sizes = np.bincount(epoch + 1)
+    unused = (np.bincount(epoch + 1, ends_step) == 0) & (sizes >= max(_FEWEST_UNUSED, 2 * usual))
+    is_main = np.bincount(use, ends_step)[use] > 0
+    evaluation: Flags = ~trains[use] | (unused[epoch + 1] & is_main & (epoch >= 0) & (step > 0))
+    return evaluation
+
+
+def sites(log: Log, used: Ints) -> Ints:
+    """For each loader's id, that of the first one made alike on its line, as for every epoch."""
+    first: dict[tuple[object, ...], int] = {}
+    ids = np.arange(max(int(used.max(initial=0)), *log.loaders, 0) + 2)
+    for id_, loader in log.loaders.items():
+        if loader.line is not None and loader.kind != "function":
+            ids[id_] = first.setdefault(_making(loader), id_)
+    return ids
+
+
+def _making(loader: LoaderFacts) -> tuple[object, ...]:
+    return loader.file, loader.line, loader.kind, loader.workers, loader.batch_size
+
+
+def _calls(log: Log, fetches: Table, spans: Spans, evaluation: Flags, updates: Table) -> Calls:
+    loader, epochs, ends = fetches.ints("loader"), log["epoch_start"], log["epoch_end"]
+    ends = ends.where(np.isin(ends["loader"], loader))
+    # An `iter()` and its end do what their batches do. Without any, the loader's other ones tell.
+    evaluates = np.bincount(loader + 1, 2 * evaluation - 1, 2**10 + int(loader.max(initial=0))) > 0
+    epochs = epochs.where(np.isin(epochs["loader"], loader))
+    by_epoch = np.append(evaluates[epochs.ints("loader") + 1], False)
+    by_epoch[_epoch_of(epochs, loader, spans.start)] = evaluation
+    end_epoch = _epoch_of(epochs, ends.ints("loader"), ends.ns("start_us"))
+    updated = Spans(updates.ns("at_us"), updates.ns("at_us"))
+    updated = updated[updated.start >= spans.start[0]] if (~evaluation).any() else updated
+    saves = checkpoints(log)
+    began_ns = np.concatenate([spans.start[:1], updated.start[:1]]).min(initial=2**62)
+    calls = Calls.merged(
+        [
+            Calls.of(updated, UPDATE),
+            Calls.of(spans_of(epochs), ITER, epochs.ints("loader"), by_epoch[:-1]),
+            Calls.of(
+                spans, FETCH, loader, evaluation, fetches.ints("ready"), 0, fetches.ints("samples")
+            ),
+            Calls.of(spans_of(ends), STOP, ends.ints("loader"), by_epoch[end_epoch]),
+            Calls.of(saves[saves.start > began_ns], SAVE),
+        ]
+    )
+    # Rows of several kinds were dropped, so the number of steps among them is unknown.
+    rows = np.searchsorted(calls.start, log["dropped"].ns("at_us"))
+    dropped = np.bincount(rows, minlength=len(calls) + 1)[:-1] > 0
+    return replace(calls, dropped=dropped.astype(np.int64))

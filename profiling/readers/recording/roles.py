@@ -1,0 +1,205 @@
+"""Which of a rank's loaders train and which evaluate, where no optimizer shows it."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from ...model import Flags, Ints
+from .names import LOADER_NAME
+from .side_file import Header, Kind
+from .timeline import Spans
+
+# The recorder named a loader by the line that made it, which for these lies inside Accelerate.
+_ACCELERATE_SITE = re.compile(r"loader-data_loader-line1\d{3}")
+# Evaluation has no backward pass, so it does well under this share of training's work.
+_TRAINING_WORK = 0.7
+_SUBSTANTIAL = 0.25  # of the busiest loader's work or batches
+
+
+@dataclass(frozen=True, eq=False)
+class Loader:
+    """What one version 1 folder holds of one rank."""
+
+    name: str
+    header: Header
+    fetches: Spans
+    level: Ints
+    events: pd.DataFrame
+
+    @cached_property
+    def site(self) -> str:
+        """The same for all loaders that one line made."""
+        match = LOADER_NAME.fullmatch(self.name)
+        return f"loader-{match[1]}-line{match[2]}" if match else self.name
+
+    @property
+    def is_accelerates(self) -> bool:
+        return bool(_ACCELERATE_SITE.fullmatch(self.site))
+
+    def placed(self, kind: Kind) -> pd.DataFrame:
+        """The events of one kind, each with the `row` of the fetch that follows it."""
+        found = self.events[self.events["kind"] == kind]
+        stamps = found["start_ns"].to_numpy() - (kind is Kind.EPOCH_START)
+        return found.assign(row=np.searchsorted(self.fetches.start, stamps, "right"))
+
+    @cached_property
+    def epochs(self) -> pd.DataFrame:
+        """Each `iter()` that gave a recorded batch."""
+        epochs = self.placed(Kind.EPOCH_START).drop_duplicates("row", keep="last")
+        last_drops = self.placed(Kind.DROPPED_STEPS).groupby("row")["start_ns"].max()
+        # An epoch that began among dropped steps did not begin at the row that follows them.
+        among_drops = epochs["start_ns"] < epochs["row"].map(last_drops)
+        return epochs[~among_drops & (epochs["row"] < len(self.fetches))]
+
+    @cached_property
+    def epoch_ends(self) -> pd.DataFrame:
+        """Each `next()` that found no batch. That of a second iterator amid an epoch is no end."""
+        ends = self.placed(Kind.EPOCH_END).drop_duplicates("row")
+        rows = ends["row"]
+        return ends[(rows > 0) & (rows.isin(self.epochs["row"]) | (rows == len(self.fetches)))]
+
+    @cached_property
+    def without_gradients(self) -> Flags:
+        """For each fetch, whether its epoch began with gradients off."""
+        lengths = np.diff(self.epochs["row"].to_numpy(), prepend=0, append=len(self.fetches))
+        return np.repeat(np.append(False, self.epochs["without_gradients"].to_numpy(bool)), lengths)
+
+    @property
+    def is_read_in_background(self) -> bool:
+        """Half of the epochs are enough: a script may first look at one batch by itself."""
+        kinds = self.events["kind"]
+        in_background = int((kinds == Kind.BACKGROUND_EPOCH).sum())
+        return 0 < 2 * in_background >= int((kinds == Kind.EPOCH_START).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Role:
+    """A loader, or those that one line made one after another, as for each epoch."""
+
+    loaders: list[Loader]
+    trains: bool = False
+
+    @classmethod
+    def group(cls, loaders: list[Loader]) -> list[Self]:
+        roles: list[Self] = []
+        for loader in sorted(loaders, key=lambda loader: loader.fetches.start[0]):
+            role = next((role for role in roles if role._goes_on_with(loader)), None)
+            if role is None:
+                roles.append(cls([loader]))
+            else:
+                role.loaders.append(loader)
+        return roles
+
+    @property
+    def first(self) -> Loader:
+        return self.loaders[0]
+
+    @cached_property
+    def fetches(self) -> Spans:
+        return Spans(
+            np.concatenate([loader.fetches.start for loader in self.loaders]),
+            np.concatenate([loader.fetches.end for loader in self.loaders]),
+        )
+
+    @property
+    def has_gradients(self) -> bool:
+        """Lightning and most loops turn them off before an evaluation's `iter()`; Trainer after."""
+        return not all(loader.without_gradients.all() for loader in self.loaders)
+
+    def _goes_on_with(self, loader: Loader) -> bool:
+        last = self.loaders[-1]
+        # A library or a helper makes every kind of loader on one line.
+        return (
+            (loader.site, loader.header.workers, loader.header.batch_size)
+            == (last.site, last.header.workers, last.header.batch_size)
+            and loader.without_gradients.all() == last.without_gradients.all()
+            and len(loader.fetches) <= len(self.first.fetches)
+            and len(last.fetches) == len(self.first.fetches)
+            and loader.fetches.start[0] > last.fetches.end[-1]
+            and (len(self.loaders) > 1 or len(loader.fetches) == len(last.fetches))
+        )
+
+
+def outside_the_loop(loaders: list[Loader]) -> list[Loader]:
+    """Those that a background thread or another recorded loader reads: their waits are not its."""
+    hidden = [loader for loader in loaders if loader.is_read_in_background]
+    own = [loader for loader in loaders if loader not in hidden]
+    if len(own) < 2:
+        return hidden if own else hidden[1:]
+    start = np.concatenate([loader.fetches.start for loader in own])
+    order = np.argsort(start, kind="stable")
+    end = np.concatenate([loader.fetches.end for loader in own])[order]
+    owner = np.repeat(np.arange(len(own)), [len(loader.fetches) for loader in own])[order]
+    latest = np.maximum.accumulate(end)
+    around = owner[np.searchsorted(latest, latest)]
+    nested = np.bincount(owner, (end < latest) & (around != owner), len(own))
+    return hidden + [
+        loader for loader, count in zip(own, nested, strict=True) if 2 * count > len(loader.fetches)
+    ]
+
+
+def assign_roles(loaders: list[Loader]) -> list[Role]:
+    """The main training loader comes first, and the others in the order of their first batch."""
+    roles = Role.group(loaders)
+    training = training_loaders(
+        [role.fetches for role in roles],
+        [role.first.header.batch_size for role in roles],
+        [index for index, role in enumerate(roles) if role.has_gradients],
+    )
+    order = dict.fromkeys([training[0], *range(len(roles))])
+    return [Role(roles[index].loaders, trains=index in training) for index in order]
+
+
+def training_loaders(
+    fetches: list[Spans],
+    batch_sizes: list[int | None],
+    candidates: list[int],
+    *,
+    runs_ahead: bool = False,
+) -> list[int]:
+    """The indices of those that train, the main one first, from when and how fast each is read."""
+    candidates = candidates or list(range(len(fetches)))
+    if len(candidates) == 1:
+        return candidates
+    starts = np.sort(np.concatenate([own.start for own in fetches]))
+    sized = all(batch_sizes[index] for index in candidates)
+    total_ns, pace_ns = {}, {}
+    for index in candidates:
+        work_ns = _mean_work_ns(fetches[index], starts, runs_ahead)
+        total_ns[index] = work_ns * len(fetches[index])
+        pace_ns[index] = work_ns / ((batch_sizes[index] or 1) if sized else 1)
+    busy = [i for i in candidates if total_ns[i] >= _SUBSTANTIAL * max(total_ns.values())]
+    hard = [i for i in busy if pace_ns[i] >= _TRAINING_WORK * max(pace_ns[b] for b in busy)]
+    main = min(hard, key=lambda index: fetches[index].start[0])
+
+    def trains_too(index: int) -> bool:
+        turns = np.searchsorted(fetches[main].start, fetches[index].start)
+        amid = turns[(turns > 0) & (turns < len(fetches[main]))]
+        if len(amid):
+            return takes_turns(amid)
+        is_a_phase = len(fetches[index]) >= _SUBSTANTIAL * len(fetches[main])
+        return is_a_phase and pace_ns[index] >= _TRAINING_WORK * pace_ns[main]
+
+    return [main, *(index for index in candidates if index != main and trains_too(index))]
+
+
+def takes_turns(steps: Ints) -> bool:
+    """Whether fetches in these steps go along with training, as by `zip`, and do not pause it."""
+    steps = np.unique(steps)
+    return bool(len(steps) > 2 and 2 * len(steps) >= steps[-1] - steps[0] + 1)
+
+
+def _mean_work_ns(own: Spans, all_starts: Ints, runs_ahead: bool) -> float:
+    following = np.searchsorted(all_starts, own.start, "right")
+    known = following < len(all_starts)
+    until = all_starts[following[known]]
+    work_ns = until - own.end[known]
+    # What follows the last batch of a stretch may be anything, such as a checkpoint. A loop that
+    # runs ahead, though, may only then wait for all its work.
+    goes_on = np.append(own.start[1:], 0)[known] == until
+    work_ns = work_ns[goes_on] if goes_on.any() and not runs_ahead else work_ns
+    return max(float(work_ns.mean()), 0.0) if len(work_ns) else 0.0

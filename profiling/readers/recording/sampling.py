@@ -1,0 +1,225 @@
+"""What a version 2 recording sampled: stacks, the workers' time, and where a job stopped."""
+
+import numpy as np
+import pandas as pd
+
+from ...model import Flags, Floats, Ints
+from .calls import Calls
+from .events import Log, Table
+from .timeline import Columns, Spans, Steps, known_columns
+
+_LOADER, _MODEL, _OPTIMIZER, _COLLECTIVE, _HOST, _CHECKPOINT = range(6)
+_PLACES = np.array(["loader", "model", "optimizer", "collective", "host", "host"], dtype=object)
+_ACTIVITIES = np.array(["training", "evaluation", "checkpoint"], dtype=object)
+# A fetch hangs if it has taken this long, and this many times a slow one of the same job.
+_HANG_S, _HANG_AT_START_S, _HANG_FACTOR = 3.0, 10.0, 3
+_REPORT_AGE_US = 3_000_000  # a live worker reports every second
+_TAKING_TURNS = 0.5  # of one core, by threads that share Python's lock
+
+
+class LoaderIds:
+    """From the ids in a rank's file to those of its `loaders` table."""
+
+    def __init__(self, ids: dict[int, int], evaluating: list[int], training: list[int]) -> None:
+        self.ids, self.evaluating, self.training = ids, evaluating, training
+
+    def __call__(self, own: Ints) -> Ints:
+        """-1 for none."""
+        known = np.full(max(*self.ids, int(own.max(initial=0)), 0) + 2, -1)
+        known[list(self.ids)] = list(self.ids.values())
+        return known[own]
+
+
+def _inside(samples: Table, steps: Steps) -> Table:
+    at_ns = samples.ns("at_us")
+    return samples.where((at_ns > steps.origin_ns) & (at_ns <= steps.spans.end[-1]))
+
+
+def host_columns(log: Log, steps: Steps, accounted: Spans) -> Columns:
+    """What the loop did outside loaders, evaluation and saving, shared out as its samples are."""
+    samples = _inside(log["samples"], steps)
+    own = (samples["place"] > _LOADER) & (samples["place"] < _CHECKPOINT)
+    samples = samples.where(own & ~accounted.holds(samples.ns("at_us")))
+    if len(samples) == 0:
+        return {}
+    free_ms = (steps.spans.end - steps.spans.start) / 1e6 - steps.covered_ms(accounted)
+    rows, weight = steps.rows_at(samples.ns("at_us") - 1), samples["weight_us"] + 1e-9
+    total = steps.sums(rows, weight)
+    sampled = total > 0
+
+    def time_ms(place: int) -> Floats:
+        share = steps.sums(rows, weight * (samples["place"] == place))[sampled] / total[sampled]
+        shares = np.full(len(total), share.mean())  # a step may be too short for a sample
+        shares[sampled] = share
+        return np.asarray(shares * free_ms)
+
+    columns: Columns = {"host_ms": time_ms(_HOST)}
+    if (samples["place"] == _COLLECTIVE).any() or log.facts.parallel_library:
+        columns["collective_ms"] = time_ms(_COLLECTIVE)
+    return columns
+
+
+def stack_table(
+    log: Log, steps: Steps, evaluation: Spans, saves: Spans, ids: LoaderIds
+) -> pd.DataFrame | None:
+    loop, workers = _inside(log["samples"], steps), _inside(log["worker_samples"], steps)
+    at_ns = np.append(loop.ns("at_us"), workers.ns("at_us"))
+    loader = ids(np.append(loop.ints("loader"), workers.ints("loader")))
+    place = np.append(loop.ints("place"), np.full(len(workers), _LOADER))
+    worker = np.append(np.full(len(loop), -1), workers.ints("worker"))
+    frame = np.append(loop.ints("frame"), workers.ints("frame"))
+    # Workers read ahead, so a loader's own use tells more than the moment does.
+    evaluates = evaluation.holds(at_ns) & ~np.isin(loader, ids.training)
+    evaluates |= np.isin(loader, ids.evaluating)
+    saving = (place == _CHECKPOINT) | (saves.holds(at_ns) & (worker < 0))
+    keys = {
+        "iteration": steps.numbers[steps.rows_at(at_ns - 1)],
+        "activity": np.where(saving, 2, evaluates),
+        "worker": worker,
+        "loader": loader,
+        "place": np.minimum(place, _CHECKPOINT),
+        "frame": frame,
+    }
+    time_ms = np.append(loop["weight_us"], _worker_weights_us(log, workers)) / 1e3
+    table = pd.DataFrame(keys | {"time_ms": time_ms})[(frame >= 0) & (time_ms > 0)]
+    if table.empty:
+        return None
+    table = table.groupby(list(keys), as_index=False).sum()
+    return table.assign(
+        activity=pd.array(_ACTIVITIES, "str").take(table["activity"].to_numpy()),
+        place=pd.array(_PLACES, "str").take(table["place"].to_numpy()),
+        loader=table["loader"].astype("Int64").where(table["loader"] >= 0),
+    )
+
+
+def _worker_weights_us(log: Log, samples: Table) -> Floats:
+    """Threads that wait for Python's lock are seen where they let go of it, not at their work."""
+    weight_us = samples["weight_us"].copy()
+    for id_, loader in log.loaders.items():
+        own = (samples["loader"] == id_) & (samples["running_us"] >= 0)
+        if loader.uses_threads and own.any():
+            busiest_us = np.bincount(np.abs(samples.ints("worker")[own]), weight_us[own]).max()
+            if samples["running_us"][own].sum() >= _TAKING_TURNS * busiest_us:
+                weight_us[own] = samples["running_us"][own]
+    return weight_us
+
+
+def frame_table(log: Log) -> pd.DataFrame | None:
+    rows = [
+        (id_, parent, file, line or 0, function, module, own)
+        for (parent, (file, function, module, own), line), id_ in log.frames.items()
+    ]
+    names = ["id", "parent", "file", "line", "function", "module", "own"]
+    return pd.DataFrame(rows, columns=names).astype({"module": "str"}) if rows else None
+
+
+def source_table(log: Log) -> pd.DataFrame | None:
+    rows = [(file, line, text) for (file, line), text in sorted(log.sources.items())]
+    return pd.DataFrame(rows, columns=["file", "line", "text"]) if rows else None
+
+
+def worker_table(log: Log, ids: LoaderIds) -> pd.DataFrame | None:
+    times = log["worker_time"]
+    times = times.where(ids(times.ints("loader")) >= 0)
+    if len(times) == 0:
+        return None
+
+    def known(name: str, otherwise: float = 0.0) -> Floats:
+        return np.nan_to_num(times[name], nan=otherwise)
+
+    life_us = np.maximum(times["end_us"] - times["start_us"], 0) * known("threads_counted", 1)
+    names = ["busy_us", "running_us", "queued_us", "sending_us", "batches", "read_bytes"]
+    names += ["other_running_us", "other_queued_us", "threads", "memory_bytes"]
+    table = pd.DataFrame({name: times[name] for name in names}).assign(
+        life_us=life_us, loader=ids(times.ints("loader")), worker=times.ints("worker")
+    )
+    groups = table.groupby(["loader", "worker"])
+    sums, peaks = groups.sum(min_count=1), groups.max()
+    # Clocks are read one after another, so the parts of a span may add up to a little more.
+    running_us, queued_us = sums["running_us"], sums["queued_us"]
+    blocked_us = (sums["busy_us"] - running_us - queued_us).clip(lower=0)
+    # A worker that waits for threads of its own only seems blocked.
+    others_us = sums[["other_running_us", "other_queued_us"]].fillna(0)
+    lent = (blocked_us / others_us.sum(axis=1)).clip(upper=1).fillna(0)
+    states_us = {
+        "running": running_us + lent * others_us["other_running_us"],
+        "queued": queued_us + lent * others_us["other_queued_us"],
+        "blocked": blocked_us - lent * others_us.sum(axis=1),
+        "idle": (sums["life_us"] - np.fmax(sums["busy_us"], running_us + queued_us)).clip(lower=0),
+        "hand_over": sums["sending_us"],
+    }
+    table = pd.DataFrame({f"{name}_ms": time_us / 1e3 for name, time_us in states_us.items()})
+    table[["batches", "read_bytes"]] = sums[["batches", "read_bytes"]]
+    table[["threads", "memory_bytes"]] = peaks[["threads", "memory_bytes"]]
+    return table.dropna(axis="columns", how="all").reset_index()
+
+
+def stop_table(log: Log, calls: Calls, waits_ms: Floats, ids: LoaderIds) -> pd.DataFrame | None:
+    times, killed = log["worker_time"], log["worker_killed"]
+    now_us = max(log["waiting"]["at_us"].max(initial=0), log["usage"]["end_us"].max(initial=0))
+    rows = []
+    for row in range(len(killed)):
+        loader, worker, at_us = (killed[name][row] for name in ("loader", "worker", "at_us"))
+        reports = _of_worker(times, loader, worker, times["start_us"] <= at_us)
+        memory_bytes = reports["memory_bytes"][reports["memory_bytes"] > 0]
+        samples = log["worker_samples"]
+        frames = _of_worker(samples, loader, worker, samples["at_us"] <= at_us).ints("frame")
+        stop = _stop(log, "killed", loader, worker, now_us - at_us, frames[-1:], ids)
+        rows.append(stop | {"memory_bytes": int(memory_bytes[-1]) if len(memory_bytes) else None})
+    # A fetch that a killed worker's error has ended is no hang.
+    if not (rows and log.end) and (hang := _hang(log, calls, waits_ms, ids)):
+        rows.append(hang)
+    return known_columns(rows).astype({"since_s": float}) if rows else None
+
+
+def _of_worker(table: Table, loader: float, worker: float, rows: Flags) -> Table:
+    return table.where(rows & (table["loader"] == loader) & (table["worker"] == worker))
+
+
+def _hang(log: Log, calls: Calls, waits_ms: Floats, ids: LoaderIds) -> dict[str, object] | None:
+    waiting = log["waiting"]
+    if len(waiting) == 0:
+        return None
+    last = waiting.where([waiting["at_us"].argmax()])
+    loader, start_us, at_us = (last[name][0] for name in ("loader", "start_us", "at_us"))
+    least_s = _HANG_AT_START_S
+    if len(waits_ms) > 1:  # the first holds the workers' start
+        least_s = max(_HANG_S, _HANG_FACTOR * float(np.quantile(waits_ms[1:], 0.99)) / 1e3)
+    begun = log["epoch_start"]["end_us"].max(initial=0)
+    returned_us = max(calls.end.max(initial=0) / 1e3, begun)
+    if returned_us > start_us + 1 or at_us - start_us < least_s * 1e6:
+        return None
+    times = log["worker_time"]
+    stuck = (times["loader"] == loader) & (times["worker"] >= 0) & (times["frame"] >= 0)
+    stuck = times.where(stuck & (times["end_us"] >= at_us - _REPORT_AGE_US))
+    stuck = stuck.where(~np.isnan(stuck["busy_since_us"]))
+    worker, frames = None, last.ints("frame")
+    if len(stuck):  # the one that has been on its batch longest, as it last reported
+        stuck = stuck.where(np.lexsort((-stuck["end_us"], stuck["busy_since_us"]))[:1])
+        worker, frames = stuck["worker"][0], stuck.ints("frame")
+    return _stop(log, "hang", loader, worker, at_us - start_us, frames, ids)
+
+
+def _stop(
+    log: Log,
+    kind: str,
+    loader: float,
+    worker: float | None,
+    since_us: float,
+    frames: Ints,
+    ids: LoaderIds,
+) -> dict[str, object]:
+    """Its line is the innermost of the user's own in the frame's stack, or else the innermost."""
+    keys, stack = list(log.frames), []
+    frame = int(frames[0]) if len(frames) else -1
+    while frame >= 0:
+        frame, (file, function, _, own), line = keys[frame]
+        stack.append((own, {"file": file, "line": line, "function": function}))
+    place = next((place for own, place in stack if own), stack[0][1] if stack else {})
+    return {
+        "kind": kind,
+        "loader": ids.ids.get(int(loader)),
+        "worker": None if worker is None else int(worker),
+        "since_s": max(since_us, 0) / 1e6,
+        **place,
+    }
