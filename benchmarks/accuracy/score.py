@@ -10,6 +10,7 @@ from .evidence import Known, recorded, simulated
 from .job import MINDSPORE
 from .judge_diagnosis import NO_FINDING, Diagnosed, diagnose, mindinsight_blames_input
 from .judge_whatif import Predicted, predict_pairs
+from .markdown import share, table
 from .plan import add_seed_arguments
 
 # MindInsight warns of the data pipeline above these shares of empty host-queue readings.
@@ -55,7 +56,7 @@ def _diagnosis(runs: list[Diagnosed]) -> list[str]:
     return [
         "## Diagnosis",
         f"{len(runs)} runs: {', '.join(f'{n} {name}' for name, n in sorted(captures.items()))}.",
-        _table(["Measure", "Result"], [(name, _share(hits)) for name, hits in measures.items()]),
+        table(["Measure", "Result"], [(name, share(hits)) for name, hits in measures.items()]),
         "### Verdicts",
         _confusion((run.label["verdict"][0], run.verdict) for run in runs),
         "### Patterns",
@@ -63,7 +64,7 @@ def _diagnosis(runs: list[Diagnosed]) -> list[str]:
             (" or ".join(run.label.get("pattern", [NO_FINDING])), run.pattern) for run in runs
         ),
         "### Misses",
-        _table(["Run", "Capture", "Planted", "Said", "Stopwatch wait"], misses)
+        table(["Run", "Capture", "Planted", "Said", "Stopwatch wait"], misses)
         if misses
         else "None.",
     ]
@@ -98,12 +99,12 @@ def _mindinsight(runs: list[Diagnosed]) -> str:
         rows.append(
             [
                 name,
-                _share([right == said for right, said in both]),
-                _share([not said for right, said in both if right]),
-                _share([bool(said) for right, said in both if not right]),
+                share([right == said for right, said in both]),
+                share([not said for right, said in both if right]),
+                share([bool(said) for right, said in both if not right]),
             ]
         )
-    return _table(["Rule", "Starved devices right", "Input stalls missed", "False alarms"], rows)
+    return table(["Rule", "Starved devices right", "Input stalls missed", "False alarms"], rows)
 
 
 def what_if(pairs: list[Predicted]) -> list[str]:
@@ -111,7 +112,7 @@ def what_if(pairs: list[Predicted]) -> list[str]:
     measures = [
         ("Median error of the speed-up", f"{median(errors):.1%}"),
         ("Largest error", f"{max(errors):.1%}"),
-        ("Range holds the measured speed-up", _share([pair.held for pair in pairs])),
+        ("Range holds the measured speed-up", share([pair.held for pair in pairs])),
         (
             "Median width of the range",
             f"{median(pair.width for pair in pairs):.0%} of the estimate",
@@ -120,8 +121,8 @@ def what_if(pairs: list[Predicted]) -> list[str]:
     header = ["Pair", "Change", "Count from", "Predicted", "Range", "Measured", "Error", "Held"]
     return [
         "## What if",
-        _table(["Measure", "Result"], measures),
-        _table(header, [_pair_row(pair) for pair in pairs]),
+        table(["Measure", "Result"], measures),
+        table(header, [_pair_row(pair) for pair in pairs]),
     ]
 
 
@@ -145,16 +146,7 @@ def _confusion(planted_and_said: Iterable[tuple[str, str]]) -> str:
     counts = Counter(planted_and_said)
     planted, said = (sorted(set(side)) for side in zip(*counts, strict=True))
     rows = [[row, *(counts[row, answer] or "" for answer in said)] for row in planted]
-    return _table(["Planted ↓, said →", *said], rows)
-
-
-def _share(hits: Sequence[bool]) -> str:
-    return f"{sum(hits)} of {len(hits)} ({sum(hits) / len(hits):.1%})" if hits else "no such run"
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    return table(["Planted ↓, said →", *said], rows)
 
 
 if __name__ == "__main__":

@@ -124,17 +124,23 @@ def worker_table(log: Log, ids: LoaderIds) -> pd.DataFrame | None:
     if len(times) == 0:
         return None
 
-    def known(name: str, otherwise: float = 0.0) -> Floats:
-        return np.nan_to_num(times[name], nan=otherwise)
-
-    life_us = np.maximum(times["end_us"] - times["start_us"], 0) * known("threads_counted", 1)
+    span_us = np.maximum(times["end_us"] - times["start_us"], 0)
     names = ["busy_us", "running_us", "queued_us", "sending_us", "batches", "read_bytes"]
     names += ["other_running_us", "other_queued_us", "threads", "memory_bytes"]
     table = pd.DataFrame({name: times[name] for name in names}).assign(
-        life_us=life_us, loader=ids(times.ints("loader")), worker=times.ints("worker")
+        span_us=span_us,
+        life_us=span_us * np.nan_to_num(times["threads_counted"], nan=1),
+        loader=ids(times.ints("loader")),
+        worker=times.ints("worker"),
     )
     groups = table.groupby(["loader", "worker"])
     sums, peaks = groups.sum(min_count=1), groups.max()
+    # A worker that ends before the others, as for want of a shard, is idle from then on.
+    spans_us = sums["span_us"][sums.index.get_level_values("worker") >= 0]
+    missing_us = spans_us.groupby("loader").transform("max") - spans_us
+    sums["life_us"] = sums["life_us"].add(missing_us, fill_value=0)
+    counted = sums["batches"][spans_us.index].groupby("loader").transform("count") > 0
+    sums.loc[counted.index[counted], "batches"] = sums["batches"].fillna(0)
     # Clocks are read one after another, so the parts of a span may add up to a little more.
     running_us, queued_us = sums["running_us"], sums["queued_us"]
     blocked_us = (sums["busy_us"] - running_us - queued_us).clip(lower=0)

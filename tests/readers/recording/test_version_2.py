@@ -226,6 +226,17 @@ def test_a_workers_states_sum_to_its_life_over_all_epochs(rank):
     assert states.iloc[1].isna().tolist() == [False, True, True, False]
 
 
+def test_a_worker_that_ends_for_want_of_a_shard_is_idle_from_then_on(rank):
+    rank.train(5)
+    times = {"loader": 0, "start_us": 0, "busy_us": 1000, "running_us": 1000, "queued_us": 0}
+    rank.add("worker_time", worker=0, end_us=90_000, batches=5, **times)
+    rank.add("worker_time", worker=1, end_us=2000, **times)
+
+    workers = rank.device().workers
+
+    assert workers[["idle_ms", "batches"]].to_numpy().tolist() == [[89, 5], [89, 0]]
+
+
 def test_timing_events_give_the_exposed_wait_where_they_were_read(rank):
     rank.add("facts", accelerator="GPU", runs_ahead=True)
     rank.train(3)
