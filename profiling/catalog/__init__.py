@@ -6,6 +6,7 @@ from .cache import remove_temporary_folders
 from .loading import source_key
 from .opening import (
     checked_root,
+    fetched_path,
     find_runs,
     no_profile_error,
     open_run,
@@ -20,6 +21,7 @@ __all__ = [
     "RunSource",
     "Unpacked",
     "checked_root",
+    "fetched_path",
     "find_runs",
     "is_archive",
     "no_profile_error",

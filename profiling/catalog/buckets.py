@@ -12,7 +12,7 @@ import shutil
 import sys
 import threading
 import zlib
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -188,14 +188,28 @@ def fetch_for_reading(parts: Sequence[Part], options: ReadOptions) -> ReadOption
     if not missing:
         return options
     if (report := options.on_progress) is None:
-        fetch_aloud(missing)
+        _fetch_aloud(missing)
         return options
     # Fetching takes most of the time.
     _fetch(missing, lambda share: report(0.8 * share))
     return replace(options, on_progress=lambda share: report(0.8 + 0.2 * share))
 
 
-def fetch_aloud(files: Sequence[RemoteFile]) -> None:
+def mirror(folder: Path, wanted: Callable[[Folder], Iterable[File]]) -> None:
+    """Makes the folder hold today's copy of each wanted file, and no outdated copy."""
+    folders = list(list_tree(folder)[0].walk())
+    listed = [file for own in folders for file in own.files.values()]
+    remote = [file for file in listed if isinstance(file, RemoteFile)]
+    current = {file.path for file in remote if file.is_here()}
+    for copy in list(folder.rglob("*")):
+        if copy.is_file() and copy not in current and not cache.is_draft(copy):
+            copy.unlink(missing_ok=True)
+    needed = {file.path for own in folders for file in wanted(own)} - current
+    if missing := [file for file in remote if file.path in needed]:
+        _fetch_aloud(missing)
+
+
+def _fetch_aloud(files: Sequence[RemoteFile]) -> None:
     """With a bar on a terminal, and one line in a log."""
     from rich.console import Console
     from rich.filesize import decimal

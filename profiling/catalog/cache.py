@@ -153,6 +153,10 @@ def drafted(entry: Path, most_bytes: float = float("inf")) -> Iterator[Path]:
             _account_for(size)
 
 
+def is_draft(path: Path) -> bool:
+    return any(step.endswith(_UNFINISHED) for step in path.parts[-2:])
+
+
 def cached_folder(section: Section, key: str, fill: Callable[[Path], object]) -> Path:
     """The entry, filled anew if any of its files is gone or changed. Raises OSError."""
     entry = folder_for_copies(section) / key
@@ -228,7 +232,7 @@ def _prune(folder: Path, bound: int) -> int:
     # Well under the bound, so that the next entry does not cause another listing.
     target = bound if used <= bound else 0.8 * bound
     for entry in entries:
-        is_unfinished = entry.path.name.endswith(_UNFINISHED)
+        is_unfinished = is_draft(entry.path)
         is_in_use = (entry.may_be_open or is_unfinished) and time.time() - entry.used_at < _IN_USE_S
         if (used > target or is_unfinished) and not is_in_use:
             with suppress(OSError):

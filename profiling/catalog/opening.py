@@ -2,6 +2,7 @@
 
 import re
 from collections import UserDict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -11,7 +12,7 @@ from ..model import Run
 from ..notices import Notice
 from ..readers.contract import ReadOptions
 from ..readers.discovery import LOOKED_FOR, RunSource, checked_path, discover, listed_by_loader
-from ..readers.tree import File, list_tree, printable
+from ..readers.tree import File, Folder, list_tree, printable, run_folder
 from . import buckets, cache
 from .archives import SUFFIX, Unpacked, refuse_other_archives, unpack
 from .loading import load_run
@@ -83,6 +84,21 @@ def readable_path(path: str | Path) -> Path:
         return unpack(file) if SUFFIX.search(file.name) else file.path
     except buckets.StoreFailure as error:
         raise ProfileError(str(error)) from error
+
+
+def fetched_path(path: str | Path, wanted: Callable[[Folder], Iterable[File]]) -> Path:
+    """As `readable_path`, for code that lists the disk itself.
+
+    From a bucket, it fetches the files that `wanted` picks in each folder.
+    """
+    target = readable_path(path)
+    if buckets.url_of(target) is not None:
+        folder = target if target.is_dir() else target.parent
+        try:
+            buckets.mirror(run_folder(folder), wanted)
+        except buckets.StoreFailure as error:
+            raise ProfileError(str(error)) from error
+    return target
 
 
 def scan(

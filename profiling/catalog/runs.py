@@ -19,7 +19,7 @@ from ..readers.contract import ReadOptions
 from ..readers.discovery import RunSource
 from ..readers.tree import is_within, printable, run_folder
 from . import cache
-from .buckets import in_background
+from .buckets import in_background, url_of
 from .loading import Failures, fail_again, load_run, source_key
 from .opening import checked_root, no_profile_error, readable_path, scan
 
@@ -97,8 +97,11 @@ class Catalog:
 
     @property
     def folders(self) -> tuple[Path, ...]:
-        """The folders that were given whole, resolved. An archive stands for its unpacked files."""
-        return tuple(target for target in self._targets.values() if target.is_dir())
+        """The folders that were given whole, resolved. An archive stands for its unpacked files.
+
+        A bucket gives none: only some of its files are here.
+        """
+        return tuple(path for path in self._targets.values() if path.is_dir() and not url_of(path))
 
     @property
     def notices(self) -> list[Notice]:
@@ -221,7 +224,7 @@ class Catalog:
     def _places_of(self, source: RunSource) -> list[Path]:
         """Where a scan finds this run again, and no more of it than was asked for."""
         home = run_folder(source.path)
-        if any(home.is_relative_to(folder) for folder in self.folders):
+        if any(home.is_relative_to(folder) for folder in self._targets.values()):
             return [home]
         return [target for target in self._targets.values() if target.is_relative_to(home)]
 

@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 
 from ..limits import MAX_FOLDER_DEPTH
 from ..notices import Notice
@@ -120,15 +121,20 @@ class Folder:
         for child in self.folders.values():
             yield from child.walk()
 
-    def probe(self, file: File, look: Callable[[File], T]) -> T:
+    def probe(self, file: File, look: Callable[[File], T], *, whole: bool = True) -> T:
         """`look(file)`, remembered until the file changes, so that a rescan opens nothing.
 
-        `look` reads through `file.open()` or `file.fetched()`. Its result must be made of JSON's
-        own types: the catalog stores it.
+        The result must be made of JSON's own types: the catalog stores it. A look that reads
+        only a little, through `file.open()`, should say `whole=False`: it spares a download.
         """
         key = f"{look.__name__}:{file.size}:{file.mtime_ns}:{file.path}"
-        result: T = self.probes[key] if key in self.probes else look(file)
-        if key not in self.probes and file.is_readable():  # new permissions change no key
+        if key in self.probes:
+            return cast(T, self.probes[key])
+        if whole:
+            with suppress(OSError):  # the look then finds no file, and says so
+                file.fetched()
+        result = look(file)
+        if file.is_readable():  # new permissions would not change the key
             self.probes[key] = result
         return result
 

@@ -3,6 +3,7 @@ import gzip
 import io
 import os
 import shutil
+import signal
 import stat
 import tarfile
 import tempfile
@@ -12,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from profiling import ProfileError, find_runs, limits, open_run
-from profiling.catalog import Catalog, Unpacked, unpack, unpack_upload
+from profiling.catalog import Catalog, Unpacked, archives, unpack, unpack_upload
 from profiling.catalog import cache as disk
 from profiling.catalog.demo_folder import demo_folder
 from tests.catalog.profiles import assert_same_devices, write_run
@@ -269,3 +270,30 @@ def test_the_demo_is_mended_and_spares_a_folder_of_the_users(cache, monkeypatch)
     shutil.rmtree(demo_folder() / "profiler")
     assert len(find_runs(demo_folder())) == 1
     assert (cache / "demo/mine.txt").exists()
+
+
+@both_kinds
+def test_padding_is_refused_before_anything_is_written(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(limits, "COMPRESSION_CHECKED_FROM_BYTES", 2**20)
+    monkeypatch.setattr(archives, "_write", lambda *_: pytest.fail("a member was written"))
+    with pytest.raises(ProfileError, match="limit of 250 times its size"):
+        unpack(pack(tmp_path / name, {"first": b"1", "padding": bytes(2**23)}))
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_unpacking_leaves_nothing(tmp_path, cache, monkeypatch, stop):
+    write = archives._write
+
+    def interrupted(*arguments):
+        write(*arguments)
+        signal.raise_signal(stop)
+
+    monkeypatch.setattr(archives, "_write", interrupted)
+    # A test runner in the background may have been told to ignore Ctrl+C.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises((KeyboardInterrupt, SystemExit)):
+            unpack(pack(tmp_path / "job.zip", {"a": b"1", "b": b"2"}))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert list(cache.glob("archives/*")) == []

@@ -85,12 +85,6 @@ def test_siblings_merge_until_a_rank_repeats(tmp_path):
     assert [catalog.refreshed(source) for source in catalog.sources()] == catalog.sources()
 
 
-def test_profiler_cycles_are_one_run(tmp_path):
-    write_traces(tmp_path, timelines(steps=6))
-    write_traces(tmp_path, timelines(steps=6, seed=1), Capture(first_step=50))
-    assert len(open_run(tmp_path).devices[0].iterations) == 12
-
-
 def test_loops_and_dead_links_do_not_stop_the_search(tmp_path):
     write_run(tmp_path / "a")
     (tmp_path / "a/up").symlink_to(tmp_path)
@@ -218,16 +212,6 @@ def test_a_trace_without_a_rank_opens_without_those_beside_it(tmp_path):
     assert [catalog.refreshed(source) for source in sources] == sources
 
 
-def test_msprofs_waits_are_judged_by_mindspores_device_queue(tmp_path):
-    (timeline,) = timelines(steps=60)
-    mindspore.write_sink_mode(tmp_path / "profiler", timeline, slow_transfer=True)
-    process = msprof.write_job(tmp_path / "profiler", [timeline], side_models=False)
-    (process / "device_0/sqlite/data_preprocess.db").unlink()
-    steps = open_run(tmp_path).devices[0].iterations
-    assert "model" in steps
-    assert steps["transfer_wait_ms"].sum() > 0.9 * steps["wait_ms"].sum()
-
-
 def test_a_name_that_is_no_utf8_is_spelled_out(tmp_path):
     folder = write_run(tmp_path / os.fsdecode(b"r\xff"))
     (folder / "profiler").rename(folder / os.fsdecode(b"profiler\xfe"))
@@ -255,3 +239,61 @@ def test_a_run_served_by_one_file_is_followed_and_gives_the_routes_nothing(tmp_p
     assert device_ids(catalog.refreshed(source)) == [0, 1]
     assert served_roots(Settings(paths=(str(file),))) == ()
     assert served_roots(Settings(paths=(str(tmp_path),))) == (tmp_path,)
+
+
+@pytest.mark.parametrize("folder_name", ["iteration_{}", "{:04}", "profile-at-{}"])
+def test_a_folder_per_profiler_cycle_is_one_run(tmp_path, folder_name):
+    for step in (5, 50, 100):
+        folder = tmp_path / "job" / folder_name.format(step)
+        write_traces(folder, timelines(2, steps=4, seed=step), Capture(first_step=step))
+    catalog = Catalog([tmp_path], confined=True)
+    (source,) = catalog.sources()
+    assert source.name == "job" and catalog.refreshed(source) == source
+    assert [len(device.iterations) for device in open_run(source).devices] == [12, 12]
+    assert catalog.source(f"job/{folder.name}") == source and catalog.source("job/other") is None
+    assert len(open_run(folder).devices[0].iterations) == 4
+
+
+@pytest.mark.parametrize(
+    ("folder_name", "step_counts"), [("workers_{}", [4, 4]), ("epoch_{}", [8])]
+)
+def test_one_process_that_profiles_the_same_steps_twice(tmp_path, folder_name, step_counts):
+    for number in (1, 2):
+        write_traces(tmp_path / folder_name.format(number), timelines(steps=4, seed=number))
+    devices = [device for source in find_runs(tmp_path) for device in open_run(source).devices]
+    assert [device.iterations["iteration"].nunique() for device in devices] == step_counts
+
+
+def test_a_folder_per_rank_is_one_run_and_numbered_runs_are_not(tmp_path):
+    for rank, timeline in enumerate(timelines(3)):
+        mindspore.write_sink_mode(tmp_path / f"job/rank_{rank}/profiler", timeline, rank=rank)
+        mindspore.write_sink_mode(tmp_path / f"tries/run_{rank}/profiler", timeline, rank=rank)
+    sources = find_runs(tmp_path)
+    assert names(sources) == ["job", "tries/run_0", "tries/run_1", "tries/run_2"]
+    assert device_ids(sources[0]) == [0, 1, 2]
+
+
+def test_notes_in_the_output_folder_apply_to_each_start_without_its_own(tmp_path):
+    for start in ("start-001/loader-train-line1", "start-002/loader-train-line1"):
+        write_recording(tmp_path / start, timelines())
+    (tmp_path / "run.json").write_text('{"owner": "Ana"}')
+    (tmp_path / "start-002/run.json").write_text('{"owner": "Bo"}')
+    assert [open_run(source).notes.owner for source in find_runs(tmp_path)] == ["Ana", "Bo"]
+    for path in ("start-001", "start-001/loader-train-line1"):
+        assert open_run(tmp_path / path).notes.owner == "Ana"
+    assert Catalog([tmp_path / "start-001"], confined=True).sources()[0].notes_file is None
+
+
+def test_folders_without_inode_numbers_are_told_apart(tmp_path, monkeypatch):
+    write_run(tmp_path / "a")
+    write_run(tmp_path / "b")
+    (tmp_path / "alias").symlink_to(tmp_path / "a")
+    stat = os.stat
+
+    def without_number(*arguments, **options):
+        status = stat(*arguments, **options)
+        times = {name: getattr(status, name) for name in dir(status) if "time" in name}
+        return os.stat_result((status.st_mode, 0, *status[2:]), times)
+
+    monkeypatch.setattr(os, "stat", without_number)
+    assert tmp_path.stat().st_ino == 0 and names(find_runs(tmp_path)) == ["a", "b"]

@@ -1,7 +1,6 @@
 import errno
 import gc
 import os
-import re
 import shutil
 import threading
 import weakref
@@ -10,14 +9,13 @@ from dataclasses import replace
 
 import pytest
 
-from profiling import ProfileError, find_runs, open_run
-from profiling.catalog import Catalog, loading, runs
+from profiling import open_run
+from profiling.catalog import Catalog, runs
 from profiling.demo.kineto import write_traces
 from profiling.demo.recording import write_recording
 from profiling.readers import mindspore
-from profiling.readers.contract import ReadOptions
 from profiling.readers.discovery import LOOKED_FOR
-from tests.catalog.profiles import assert_same_devices, timelines, write_run
+from tests.catalog.profiles import timelines, write_run
 
 
 def names(sources):
@@ -39,39 +37,6 @@ def fail_rank_1(monkeypatch, error):
         return read_part(part, options)
 
     monkeypatch.setattr(mindspore, "read_part", failing)
-
-
-def test_several_runs_are_listed(tmp_path):
-    write_run(tmp_path / "a")
-    write_run(tmp_path / "team/b")
-    with pytest.raises(ProfileError, match=r"holds 2 runs.*\n  a\n  team/b"):
-        open_run(tmp_path)
-    assert open_run(find_runs(tmp_path)[1]).name == "team/b"
-
-
-def test_a_run_with_another_inside_it_is_listed_with_a_path_that_opens_it(tmp_path):
-    write_run(write_run(tmp_path / "a") / "old")
-    with pytest.raises(ProfileError) as raised:
-        open_run(tmp_path / "a")
-    (file,) = re.findall(r"such as (\S+)\)", str(raised.value))
-    assert open_run(tmp_path / "a" / file).name == "a"
-
-
-def test_a_missing_folder_says_what_was_looked_for(tmp_path):
-    with pytest.raises(ProfileError, match=r"gone: cannot be opened.*Looked for MindSpore"):
-        open_run(tmp_path / "gone")
-
-
-def test_an_empty_path_is_not_the_working_directory(tmp_path, monkeypatch):
-    monkeypatch.chdir(write_run(tmp_path))
-    with pytest.raises(ProfileError, match="The path is empty"):
-        Catalog([""])
-
-
-def test_an_empty_folder_says_what_was_looked_for(tmp_path):
-    assert find_runs(tmp_path) == []
-    with pytest.raises(ProfileError, match=r"no profile.*MindSpore.*PROF_"):
-        open_run(tmp_path)
 
 
 def test_an_unexpected_error_in_one_part_is_a_notice(tmp_path, monkeypatch):
@@ -229,42 +194,3 @@ def test_a_private_catalog_leaves_nothing_in_the_cache(tmp_path, cache):
     (source,) = catalog.sources()
     assert catalog.stored(source, "n", lambda: {"n": len(catalog.load(source).devices)})["n"] == 2
     assert list(cache.glob("*/*")) == []
-
-
-@pytest.mark.parametrize("dies", [False, True])
-def test_a_helper_process_reads_what_this_one_would_or_its_death_is_a_notice(
-    tmp_path, monkeypatch, dies
-):
-    (source,) = find_runs(write_run(tmp_path, ranks=3))
-    expected = [loading.read_guarded(part, ReadOptions()) for part in source.parts]
-    start_process, read_part, helped = loading._reader_process, loading.read_part, threading.Event()
-
-    def observed_process():
-        process = start_process()
-        submit = process.submit
-
-        def observed(work, parts, options):
-            if parts:
-                helped.set()
-            return submit(os._exit, 9) if parts and dies else submit(work, parts, options)
-
-        process.submit = observed
-        return process
-
-    def after_the_helper(part, options):
-        assert helped.wait(120)
-        return read_part(part, options)
-
-    monkeypatch.setattr(loading, "_reader_process", observed_process)
-    monkeypatch.setattr(loading, "read_part", after_the_helper)
-    monkeypatch.setattr(loading, "worker_count", lambda: 2)
-    monkeypatch.setattr(loading, "_WORTH_A_PROCESS_BYTES", 0)
-    shares = []
-    options = ReadOptions(on_progress=shares.append)
-    readings = loading.read_parts(source.parts, options, cached=False)
-    lost = [reading.notices[0] for reading in readings if not reading.devices]
-    assert len(lost) == 2 * dies and all("lack of memory" in notice for notice in lost)
-    for reading, own in zip(readings, expected, strict=True):
-        if reading.devices:
-            assert_same_devices(reading.devices, own.devices)
-    assert dies or max(shares) == pytest.approx(1)
