@@ -198,3 +198,23 @@ def test_a_version_1_recording_still_opens(tmp_path):
     assert np.flatnonzero(steps["epoch_start"]).tolist() == [0, 6]
     assert np.flatnonzero(steps["loader_start_ms"]).tolist() == [0, 6]
     assert steps["gc_ms"].idxmax() == 8
+
+
+def test_a_version_1_start_opens_whole_as_one_run():
+    """Recorded by 7e72053: twice 8 training and 3 validation batches of 4."""
+    start = VERSION_1.with_name("version_1_start")
+
+    run = open_run(start)
+
+    (device,) = run.devices
+    rows = [np.loadtxt(file, np.int64, usecols=(1, 2)) for file in sorted(start.rglob(ROWS))]
+    for loader, stamps in enumerate(rows):
+        waits_ms = device.fetches.loc[device.fetches["loader"] == loader, "wait_ms"]
+        np.testing.assert_allclose(waits_ms, np.diff(stamps)[:, 0] / 1e6)
+    assert run.notices == ()
+    assert device.iterations["samples"].tolist() == [4] * 16
+    assert np.flatnonzero(device.iterations["evaluation_ms"]).tolist() == [8, 15]
+    assert device.loaders[["activity", "file", "line", "workers"]].to_numpy().tolist() == [
+        ["training", "train.py", 4, 1],
+        ["evaluation", "train.py", 5, 0],
+    ]
