@@ -6,7 +6,7 @@ a backward pass do not fit between such fetches, however small the model is.
 
 import numpy as np
 
-from ...model import Flags, Floats
+from ...model import Flags, Floats, Ints
 
 _NO_STEP_MS = 0.5  # no model trains in less
 # A short burst may copy each batch to the accelerator. Nobody saves or logs at length that often.
@@ -19,12 +19,12 @@ _FETCHES_JUDGED = 20_000
 _CANDIDATES_MS = 2.0 ** np.arange(-2, 9)
 
 
-def burst_sizes(ends_step: Flags) -> np.ndarray:
+def burst_sizes(ends_step: Flags) -> Ints:
     return np.diff(np.flatnonzero(ends_step), prepend=-1)
 
 
 def usual_size(ends_step: Flags) -> int:
-    sizes = burst_sizes(ends_step)
+    sizes = burst_sizes(ends_step[:_FETCHES_JUDGED])
     return int(np.median(sizes)) if len(sizes) else 1
 
 
@@ -49,6 +49,8 @@ def least_step_ms(work_ms: Floats, *, known_to_burst: bool) -> float:
     """The work from which a fetch ends a step. 0 if every fetch does."""
     work_ms = work_ms[:_FETCHES_JUDGED]
     copy_ms = _TRAINER_COPY_MS if known_to_burst else _COPY_MS
+    if work_ms.min(initial=copy_ms) >= copy_ms:
+        return 0.0
     best_ms, best_share, best_size = 0.0, 0.0, 0
     for candidate_ms in _CANDIDATES_MS:
         ends = work_ms >= candidate_ms

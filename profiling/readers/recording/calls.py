@@ -60,7 +60,7 @@ class Calls:
     def fetches(self, thrown_away: Ints) -> Fetches:
         is_thrown_away = np.zeros(len(self), bool)
         is_thrown_away[thrown_away] = True
-        rows = np.flatnonzero(self.kind == FETCH)
+        rows = self.kind == FETCH
         loader, level, evaluation = self.loader[rows], self.level[rows], self.evaluation[rows]
         return Fetches(self.spans[rows], loader, level, evaluation, is_thrown_away[rows])
 
@@ -88,8 +88,9 @@ class Calls:
         is_iter = self.kind == ITER
         opening = first.copy()
         opens_epoch = is_iter & ~self.evaluation
-        while (moves := opens_epoch[opening - 1] & (opening > 0)).any():
-            opening -= moves
+        moving = np.arange(len(first))
+        while len(moving := moving[opens_epoch[opening[moving] - 1] & (opening[moving] > 0)]):
+            opening[moving] -= 1
         # An evaluation loader's `iter()` alone does not end a step.
         closing = last + 1
         is_idle = is_iter & self.evaluation & ~np.roll(self.evaluation, -1)

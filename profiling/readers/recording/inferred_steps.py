@@ -9,7 +9,7 @@ from ...model import Flags, Floats, Ints
 from . import bursts
 from .calls import FETCH, ITER, STOP, Calls, usual_ends
 from .roles import Role
-from .side_file import Kind
+from .side_file import Events, Kind
 from .timeline import Fetches, Spans, Steps
 
 
@@ -26,7 +26,7 @@ class Inferred:
 def infer(roles: list[Role], fed_ranks: int) -> Inferred:
     """`fed_ranks` is the number of ranks among which each batch is shared out."""
     calls = _all_calls(roles)
-    pauses = Spans.of(_events(roles, Kind.GC))
+    pauses = _spans(_events(roles, Kind.GC))
     work_ms = calls.work_after_ms(pauses)
     training = calls.training_fetches()
     thrown_away, training = np.split(training, [bursts.thrown_away_count(work_ms[training])])
@@ -59,9 +59,13 @@ def infer(roles: list[Role], fed_ranks: int) -> Inferred:
     )
 
 
-def _events(roles: list[Role], kind: Kind) -> pd.DataFrame:
-    events = pd.concat([loader.events for role in roles for loader in role.loaders])
-    return events[events["kind"] == kind]
+def _events(roles: list[Role], kind: Kind) -> Events:
+    events = np.concatenate([loader.events for role in roles for loader in role.loaders])
+    return events[np.flatnonzero(events["kind"] == kind)]
+
+
+def _spans(events: Events) -> Spans:
+    return Spans(events["start_ns"], events["end_ns"])
 
 
 def _all_calls(roles: list[Role]) -> Calls:
@@ -75,9 +79,9 @@ def _all_calls(roles: list[Role]) -> Calls:
             drops = loader.placed(Kind.DROPPED_STEPS)
             dropped = np.bincount(drops["row"], drops["count"], len(evaluation) + 1)[:-1]
             pieces += [
-                Calls.of(Spans.of(epochs), ITER, id_, evaluation[epochs["row"]]),
+                Calls.of(_spans(epochs), ITER, id_, evaluation[epochs["row"]]),
                 Calls.of(loader.fetches, FETCH, id_, evaluation, loader.level, dropped.astype(int)),
-                Calls.of(Spans.of(ends), STOP, id_, evaluation[ends["row"] - 1]),
+                Calls.of(_spans(ends), STOP, id_, evaluation[ends["row"] - 1]),
             ]
     return Calls.merged(pieces)
 
@@ -138,7 +142,9 @@ def _without_idle_time(
     steps: Steps, grouping: _Grouping, roles: list[Role], calls: Calls
 ) -> Steps | None:
     """An evaluation loader that is opened alone idles while an unseen one trains."""
-    if len(roles) > 1 or calls.evaluation.any():
+    others_batches = _events(roles, Kind.EPOCH_START)["count"].sum()
+    is_outrun = others_batches > len(roles[0].first.fetches) * len(roles[0].loaders)
+    if len(roles) > 1 or calls.evaluation.any() or (roles[0].has_gradients and not is_outrun):
         return None
     cut_short = np.append(calls.kind, STOP)[grouping.last + 1] == ITER  # left by `break`
     usual_end = usual_ends(calls.end[grouping.last], steps.own.end, cut_short)
@@ -147,8 +153,6 @@ def _without_idle_time(
     spans = Spans(steps.own.start - shutdown_ns, end)
     wall_ns = int((steps.spans.end - steps.spans.start).sum())
     idle_ns = wall_ns - int((spans.end - spans.start).sum())
-    others_batches = _events(roles, Kind.EPOCH_START)["count"].sum()
-    outrun = others_batches > (calls.kind == FETCH).sum() and 2 * idle_ns > wall_ns
-    if idle_ns == 0 or (roles[0].has_gradients and not outrun):
+    if idle_ns == 0 or (roles[0].has_gradients and 2 * idle_ns <= wall_ns):
         return None
     return Steps(steps.numbers, Spans(steps.own.start, end), spans)

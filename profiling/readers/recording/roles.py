@@ -6,11 +6,10 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from ...model import Flags, Ints
 from .names import LOADER_NAME
-from .side_file import Header, Kind
+from .side_file import Events, Header, Kind
 from .timeline import Spans
 
 # The recorder named a loader by the line that made it, which for these lies inside Accelerate.
@@ -28,7 +27,7 @@ class Loader:
     header: Header
     fetches: Spans
     level: Ints
-    events: pd.DataFrame
+    events: Events
 
     @cached_property
     def site(self) -> str:
@@ -40,33 +39,34 @@ class Loader:
     def is_accelerates(self) -> bool:
         return bool(_ACCELERATE_SITE.fullmatch(self.site))
 
-    def placed(self, kind: Kind) -> pd.DataFrame:
+    def placed(self, kind: Kind) -> Events:
         """The events of one kind, each with the `row` of the fetch that follows it."""
-        found = self.events[self.events["kind"] == kind]
-        stamps = found["start_ns"].to_numpy() - (kind is Kind.EPOCH_START)
-        return found.assign(row=np.searchsorted(self.fetches.start, stamps, "right"))
+        found: Events = self.events[self.events["kind"] == kind]
+        stamps = found["start_ns"] - (kind is Kind.EPOCH_START)
+        found["row"] = np.searchsorted(self.fetches.start, stamps, "right")
+        return found
 
     @cached_property
-    def epochs(self) -> pd.DataFrame:
+    def epochs(self) -> Events:
         """Each `iter()` that gave a recorded batch."""
-        epochs = self.placed(Kind.EPOCH_START).drop_duplicates("row", keep="last")
-        last_drops = self.placed(Kind.DROPPED_STEPS).groupby("row")["start_ns"].max()
+        epochs, drops = self.placed(Kind.EPOCH_START), self.placed(Kind.DROPPED_STEPS)
+        epochs = epochs[np.diff(epochs["row"], append=len(self.fetches)) > 0]
         # An epoch that began among dropped steps did not begin at the row that follows them.
-        among_drops = epochs["start_ns"] < epochs["row"].map(last_drops)
-        return epochs[~among_drops & (epochs["row"] < len(self.fetches))]
+        next_drop = np.searchsorted(drops["start_ns"], epochs["start_ns"], "right")
+        return epochs[np.flatnonzero(np.append(drops["row"], -1)[next_drop] != epochs["row"])]
 
     @cached_property
-    def epoch_ends(self) -> pd.DataFrame:
+    def epoch_ends(self) -> Events:
         """Each `next()` that found no batch. That of a second iterator amid an epoch is no end."""
-        ends = self.placed(Kind.EPOCH_END).drop_duplicates("row")
-        rows = ends["row"]
-        return ends[(rows > 0) & (rows.isin(self.epochs["row"]) | (rows == len(self.fetches)))]
+        ends = self.placed(Kind.EPOCH_END)
+        ends = ends[np.diff(ends["row"], prepend=0) > 0]
+        return ends[np.isin(ends["row"], [*self.epochs["row"], len(self.fetches)])]
 
     @cached_property
     def without_gradients(self) -> Flags:
         """For each fetch, whether its epoch began with gradients off."""
-        lengths = np.diff(self.epochs["row"].to_numpy(), prepend=0, append=len(self.fetches))
-        return np.repeat(np.append(False, self.epochs["without_gradients"].to_numpy(bool)), lengths)
+        lengths = np.diff(self.epochs["row"], prepend=0, append=len(self.fetches))
+        return np.repeat(np.append(False, self.epochs["without_gradients"] > 0), lengths)
 
     @property
     def is_read_in_background(self) -> bool:

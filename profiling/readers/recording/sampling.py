@@ -84,7 +84,8 @@ def stack_table(
     table = pd.DataFrame(keys | {"time_ms": time_ms})[(frame >= 0) & (time_ms > 0)]
     if table.empty:
         return None
-    table = table.groupby(list(keys), as_index=False).sum()
+    table = table.groupby(list(keys), as_index=False, sort=False).sum()
+    table = table.sort_values("iteration", kind="stable", ignore_index=True)
     return table.assign(
         activity=pd.array(_ACTIVITIES, "str").take(table["activity"].to_numpy()),
         place=pd.array(_PLACES, "str").take(table["place"].to_numpy()),

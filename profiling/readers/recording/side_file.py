@@ -8,10 +8,9 @@ from typing import Annotated
 
 import msgspec
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
 from ...errors import ProfileError
-from ...model import Ints
 from ...notices import Notice
 from ...recorder import files
 from ..text import Skipped, fold_lines
@@ -19,7 +18,10 @@ from ..tree import File
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**50)]
 _Stamp = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-_COLUMNS = ("kind", "start_ns", "end_ns", "count", "without_gradients")
+# `row` is left for the fetch that follows the event.
+_COLUMNS = ("kind", "start_ns", "end_ns", "count", "without_gradients", "row")
+_ROW = np.dtype([(name, np.int64) for name in _COLUMNS])
+Events = NDArray[np.void]
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, LookupError)
 _NEWEST_VERSION = 2
 
@@ -132,19 +134,17 @@ def parse_header(line: bytes) -> Header | None:
         return None
 
 
-def read_side_file(
-    file: File, notices: list[Notice], *, follow: bool
-) -> tuple[Header, pd.DataFrame]:
+def read_side_file(file: File, notices: list[Notice], *, follow: bool) -> tuple[Header, Events]:
     """The header, and the events in time order. An epoch's `count` is its `other_batches`.
 
     Raises ProfileError only for a newer version: the waits are good without this file.
     """
-    state = (Lines(), np.empty((0, len(_COLUMNS)), np.int64))
+    state = (Lines(), np.empty(0, _ROW))
     try:
         state, unfinished = fold_lines(file, state, _advance, key="version 1", follow=follow)
     except ProfileError as error:
         notices.append(Notice("unreadable", str(error)))
-        return Header(), pd.DataFrame(state[1], columns=_COLUMNS)
+        return Header(), state[1]
     lines, events = state if follow else _advance(state, iter([unfinished]))
     _version(file, lines.first)
     header = parse_header(lines.first)
@@ -153,8 +153,7 @@ def read_side_file(
         notices.append(Notice("damaged", text))
     if lines.skipped.count:
         notices.append(lines.skipped.notice(file))
-    table = pd.DataFrame(events, columns=_COLUMNS).sort_values("start_ns", kind="stable")
-    return header or Header(), table
+    return header or Header(), events[np.argsort(events["start_ns"], kind="stable")]
 
 
 def _decode_event(line: bytes) -> _Event | None:
@@ -164,15 +163,15 @@ def _decode_event(line: bytes) -> _Event | None:
     return msgspec.json.decode(line, type=_Event)
 
 
-def _advance(state: tuple[Lines, Ints], blocks: Iterator[bytes]) -> tuple[Lines, Ints]:
+def _advance(state: tuple[Lines, Events], blocks: Iterator[bytes]) -> tuple[Lines, Events]:
     lines, known = state
     events = []
 
     def take(line: bytes) -> None:
         if (event := _decode_event(line)) is not None:
             kind, count = _KINDS[event.event], event.other_batches or event.count
-            events.append((kind, event.start_ns, event.end_ns, count, event.gradients is False))
+            events.append((kind, event.start_ns, event.end_ns, count, event.gradients is False, 0))
 
     for block in blocks:
         lines = lines.feed(block, take)
-    return lines, np.concatenate([known, np.array(events, np.int64).reshape(-1, len(_COLUMNS))])
+    return lines, np.concatenate([known, np.array(events, _ROW)])

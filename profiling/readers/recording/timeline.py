@@ -1,7 +1,8 @@
 """A rank's fetches and other spans of time, shared out among its steps. Stamps are nanoseconds."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,10 +19,6 @@ class Spans:
     start: Ints
     end: Ints
 
-    @classmethod
-    def of(cls, table: pd.DataFrame) -> Self:
-        return cls(table["start_ns"].to_numpy(), table["end_ns"].to_numpy())
-
     def __len__(self) -> int:
         return len(self.start)
 
@@ -32,10 +29,21 @@ class Spans:
         return Spans(np.append(self.start, other.start), np.append(self.end, other.end))
 
     def holds(self, stamps: Ints) -> Flags:
-        return self.within(Spans(stamps - 1, stamps)) > 0
+        return self._within(Spans(stamps - 1, stamps)) > 0
 
     def within(self, windows: "Spans") -> Ints:
-        """How much of each window these spans cover."""
+        """How much of each window these spans cover. The windows are in time order."""
+        # Most spans are rare, and so are the windows that they touch.
+        first = np.searchsorted(windows.end, self.start)
+        counts = np.maximum(np.searchsorted(windows.start, self.end) - first, 0)
+        if counts.sum() > len(windows):
+            return self._within(windows)
+        rows = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        covered = np.zeros(len(windows), np.int64)
+        covered[rows] = self._within(windows[rows])
+        return covered
+
+    def _within(self, windows: "Spans") -> Ints:
         if len(self) == 0:
             return np.zeros(len(windows), np.int64)
         order = np.argsort(self.start, kind="stable")
@@ -96,7 +104,7 @@ class Fetches:
     evaluation: Flags
     thrown_away: Flags
 
-    @property
+    @cached_property
     def wait_ms(self) -> Floats:
         return (self.spans.end - self.spans.start) / 1e6
 
@@ -135,20 +143,18 @@ class Fetches:
             columns["evaluation_wait_ms"] = steps.sums(rows, wait_ms * self.evaluation)
         return columns
 
-    def device_queue(
-        self, iteration: Ints, loaders: list[int], capacity: int | None
-    ) -> pd.DataFrame | None:
-        """The `batches` table of these training loaders. None if they have no queue."""
-        rows = np.flatnonzero(np.isin(self.loader, loaders) & self.trained_on)
-        level = self.level[rows]
+    def device_queue(self, iteration: Ints, capacity: int | None) -> pd.DataFrame | None:
+        """The `batches` table of the main training loader. None if it has no queue."""
+        rows = np.flatnonzero((self.loader == 0) & self.trained_on)
+        level, iteration = self.level[rows], iteration[rows]
         if len(rows) == 0 or (not capacity and level.max() < 0):
             return None
         table = pd.DataFrame(
             {
                 # Dropped steps leave a hole in both numberings.
-                "batch": np.cumsum(np.maximum(np.diff(iteration[rows], prepend=0), 1)),
+                "batch": np.cumsum(np.maximum(np.diff(iteration, prepend=0), 1)),
                 "level": np.where(level >= 0, level, np.nan),
-                "iteration": iteration[rows],
+                "iteration": iteration,
             },
             copy=False,
         )
@@ -157,10 +163,12 @@ class Fetches:
 
 def known_columns(rows: list[dict[str, object]]) -> pd.DataFrame:
     """A small table without the columns of which nothing is known."""
-    table = pd.DataFrame(rows, dtype=object).dropna(axis="columns", how="all").convert_dtypes()
-    whole = {
-        name: "int64" if dtype.kind == "i" else "bool"
-        for name, dtype in table.dtypes.items()
-        if dtype.kind in "ib" and not table[name].hasnans
-    }
-    return table.astype(whole)
+    columns: dict[str, Any] = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        values: list[Any] = [row.get(name) for row in rows]
+        if None not in values:
+            columns[name] = values
+        elif any(value is not None for value in values):
+            is_text = any(isinstance(value, str) for value in values)
+            columns[name] = values if is_text else pd.array(values)
+    return pd.DataFrame(columns)

@@ -54,13 +54,13 @@ def read_part(part: Part, options: ReadOptions) -> Reading:
         id=part.device_id,
         facts=_facts(main),
         fetches=inferred.fetches.table(inferred.iteration, inferred.origin_ns),
-        batches=inferred.fetches.device_queue(inferred.iteration, [0], main.header.capacity),
+        batches=inferred.fetches.device_queue(inferred.iteration, main.header.capacity),
         iterations=inferred.iterations,
         loaders=_loader_table(roles),
     )
     if main.is_read_in_background:
         device = _without_waits(device)
-    return Reading((device,), (*notices, *_what_was_inferred(roles, inferred)))
+    return Reading((device,), (*notices, *_what_was_inferred(roles, inferred, fed_ranks)))
 
 
 def _read_loaders(part: Part, notices: list[Notice], options: ReadOptions) -> list[Loader]:
@@ -103,7 +103,7 @@ def _read_loader(
         rows = {name: values[order] for name, values in rows.items()}
     losses = {Kind.DROPPED_STEPS: "step", Kind.DROPPED_EVENTS: "epoch or garbage-collection event"}
     for kind, noun in losses.items():
-        if count := int(events.loc[events["kind"] == kind, "count"].sum()):
+        if count := int(events["count"][events["kind"] == kind].sum()):
             text = f"the disk fell behind, so the recorder dropped {counted(count, noun)}"
             notices.append(
                 Notice("lost_events", f"{file.label}: {text}. The figures cover the rest.")
@@ -111,13 +111,13 @@ def _read_loader(
     return Loader(name, header, Spans(rows["start"], rows["end"]), rows["level"], events)
 
 
-def _what_was_inferred(roles: list[Role], inferred: Inferred) -> list[Notice]:
+def _what_was_inferred(roles: list[Role], inferred: Inferred, fed_ranks: int) -> list[Notice]:
     texts = [
         f"{role.first.name} counts as an evaluation loader, to judge by when it is read."
         for role in roles
         if not role.trains and role.has_gradients
     ][:3]
-    if inferred.usual_fetches > 1:
+    if inferred.usual_fetches > fed_ranks:
         texts.append(
             f"The loop takes {inferred.usual_fetches} batches back to back before it works on "
             "them, so they count as one step."

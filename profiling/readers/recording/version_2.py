@@ -73,7 +73,7 @@ def read_part(part: Part, options: ReadOptions) -> Reading:
         device = replace(
             device,
             fetches=waits.table(iteration, origin_ns),
-            batches=waits.device_queue(iteration, [0], main.capacity),
+            batches=waits.device_queue(iteration, main.capacity),
         )
     if in_background or (len(loop.first) and calls.kind[loop.first[0]] == UPDATE):
         why = log.facts.wait_unknown_because or (IN_BACKGROUND if in_background else _NO_LOADER)
