@@ -3,48 +3,60 @@
 from __future__ import annotations
 
 import copy
-import threading
-from collections.abc import Iterator
-from contextlib import suppress
-from types import GeneratorType
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import FrameType, GeneratorType
 from typing import Any
 
-from . import loaders, session
-from .files import Destination
+from . import pipelines
+from .files import Options
+from .loaders import REGISTRY, Origin, origin_at
+from .patches import watch_training
 from .proxy import Proxy, fitted
-from .timing import timed_iter
+from .timing import timed_function, timed_iter
 
 
-def wrap(iterable: Any, destination: Destination, site: str) -> Any:
-    if issubclass(type(iterable), Recorded):
-        iterable = iterable.__wrapped__
-    if loaders.is_data_loader(iterable):
-        with suppress(Exception):
-            setattr(iterable, loaders.WRAPPED_MARK, True)
-    # Numbered now, in the order of the code, because ranks may use their loaders in another.
-    recording = session.current().recording_of(iterable, destination, site)
-    recording.loop_thread = threading.current_thread()
-    base = RecordedIterator if hasattr(type(iterable), "__next__") else Recorded
-    return fitted(base, iterable)(iterable, destination, site)
+def wrap(
+    source: Any, folder: Path, group_readable: bool, at: Any, wrap_again: Callable[..., Any]
+) -> Any:
+    """`at` is the caller's frame, or a copy's origin. `wrap_again` can be pickled by its name."""
+    watch_training()
+    if issubclass(type(source), Recorded):
+        source = source.__wrapped__
+    options = Options(folder, group_readable)
+    origin = origin_at(at, None) if isinstance(at, FrameType) else Origin(*at)
+    if callable(source) and not hasattr(source, "__iter__") and not hasattr(source, "__getitem__"):
+        return timed_function(source, options, origin)
+    # Named now, in the order of the code, because ranks may use their loaders in another.
+    loader = REGISTRY.loader_of(pipelines.base_of(source), options, origin)
+    if loader is not None:
+        loader.is_wrapped = True
+    base = RecordedIterator if hasattr(type(source), "__next__") else Recorded
+    return fitted(base, source)(source, (options, origin), wrap_again)
 
 
 class Recorded(Proxy):
     """Holds no recording, so that a copy in another process finds its own."""
 
-    __slots__ = ("_stallscope_place",)
+    __slots__ = ("_stallscope_place", "_stallscope_wrap")
 
-    def __init__(self, iterable: object, destination: Destination, site: str) -> None:
+    def __init__(
+        self, iterable: object, place: tuple[Options, Origin], wrap_again: Callable[..., Any]
+    ) -> None:
         super().__init__(iterable)
-        self._stallscope_place = destination, site
+        self._stallscope_place, self._stallscope_wrap = place, wrap_again
 
     def __iter__(self) -> Iterator[Any]:
         return timed_iter(self.__wrapped__, iter, *self._stallscope_place)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return wrap, (self.__wrapped__, *self._stallscope_place)
+        options, origin = self._stallscope_place
+        place = options.folder, options.group_readable, tuple(origin)
+        return self._stallscope_wrap, (self.__wrapped__, *place)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return wrap(copy.deepcopy(self.__wrapped__, memo), *self._stallscope_place)
+        wrap_again, (iterable, *place) = self.__reduce_ex__(None)
+        return wrap_again(copy.deepcopy(iterable, memo), *place)
 
 
 class RecordedIterator(Recorded):
@@ -52,8 +64,10 @@ class RecordedIterator(Recorded):
 
     __slots__ = ("__timed",)
 
-    def __init__(self, iterable: object, destination: Destination, site: str) -> None:
-        super().__init__(iterable, destination, site)
+    def __init__(
+        self, iterable: object, place: tuple[Options, Origin], wrap_again: Callable[..., Any]
+    ) -> None:
+        super().__init__(iterable, place, wrap_again)
         self.__timed: Iterator[Any] | None = None
 
     def __iter__(self) -> Iterator[Any]:

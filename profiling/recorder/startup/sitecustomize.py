@@ -1,63 +1,62 @@
 """Python imports this at start-up under `stallscope record`, whatever else it has installed.
 
-It takes its folder off the path again, waits for PyTorch to be imported, and runs the
-`sitecustomize` that it stands in front of. A script that never imports PyTorch loads no more.
+It takes its folder off the path again, waits for a framework to be imported, and runs the
+`sitecustomize` that it stands in front of. A script that imports none loads no more.
 """
 
 import importlib
 import importlib.util
+import os
 import sys
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 _HERE = Path(__file__).parent
 _PACKAGE = "_stallscope_recorder"
-_LOADER_CLASSES = {
-    "torch.utils.data.dataloader": "DataLoader",
-    "torchdata.stateful_dataloader.stateful_dataloader": "StatefulDataLoader",
-}
+_FRAMEWORKS = ("torch", "grain", "tensorflow", "keras", "mindspore")
+_OLDEST_PYTHON = (3, 9)
 
 
-class _PatchOnImport:
-    """A finder that finds nothing itself. It adds a step to the loading of those modules."""
-
-    def __init__(self) -> None:
-        self._searching = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
-        if name not in _LOADER_CLASSES or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        if spec is not None and hasattr(spec.loader, "exec_module"):
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: ModuleType) -> None:
-                execute(module)
-                if module.__name__ == name:
-                    _patch(module)
-
-            spec.loader.exec_module = execute_and_patch
-        return spec
+def _module(name: str) -> Any:
+    if _PACKAGE not in sys.modules:
+        # By location and under a name of its own, so that nothing of ours shadows a module.
+        spec: Any = importlib.util.spec_from_file_location(_PACKAGE, _HERE.parent / "__init__.py")
+        sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[_PACKAGE])
+    return importlib.import_module(sys.modules[_PACKAGE].__name__ + "." + name)
 
 
-def _patch(module: ModuleType) -> None:
+def run_worker(*arguments: object, **keywords: object) -> None:
+    """The way into a spawned worker, which runs this file to find it."""
     try:
-        if _PACKAGE not in sys.modules:
-            # By location and under a name of its own, so that nothing of ours shadows a module.
-            spec: Any = importlib.util.spec_from_file_location(
-                _PACKAGE, str(_HERE.parent / "__init__.py")
-            )
-            sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(sys.modules[_PACKAGE])
-        automatic = importlib.import_module(_PACKAGE + ".automatic")
-        automatic.patch(getattr(module, _LOADER_CLASSES[module.__name__]))
+        run = _module("worker_start").run_worker
+    except Exception:  # the rank has the same Python, and gives the one warning
+        run, arguments = arguments[1], arguments[2:]
+    run(*arguments, **keywords)
+
+
+def _begin() -> None:
+    try:
+        if sys.version_info < _OLDEST_PYTHON:
+            raise RuntimeError("it needs Python 3.9 or later")
+        options = _module("launch").options_from_environment()
+        if options is not None:
+            _module("patches").watch_loaders(options)
     except Exception as error:
         print(f"Stallscope warning: cannot record ({error!r}). Training goes on.", file=sys.stderr)
+
+
+class _BeginOnImport:
+    """A finder that finds nothing itself."""
+
+    has_begun = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+        if name not in _FRAMEWORKS or self.has_begun:
+            return None
+        self.has_begun = True
+        _begin()
+        return importlib.util.find_spec(name)  # again, now that the recorder's finder is there
 
 
 def _run_hidden_sitecustomize() -> None:
@@ -71,5 +70,8 @@ def _run_hidden_sitecustomize() -> None:
 
 if __name__ == "sitecustomize":
     sys.path[:] = [entry for entry in sys.path if Path(entry) != _HERE]
-    sys.meta_path.insert(0, _PatchOnImport())
+    if os.environ.get("STALLSCOPE_RECORD_FETCH"):
+        _begin()
+    else:
+        sys.meta_path.insert(0, _BeginOnImport())
     _run_hidden_sitecustomize()

@@ -1,0 +1,160 @@
+"""What the operating system tells of cores, time and memory. Where it does not, None."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+PROC = Path("/proc")
+CGROUPS = Path("/sys/fs/cgroup")
+_NO_LIMIT_FROM_BYTES = 2**60
+
+# Missing on macOS before Python 3.10.
+own_cpu_ns = getattr(time, "thread_time_ns", lambda: 0)
+
+
+def thread_cpu_us(native_id: int) -> int | None:
+    """Any thread's CPU time. Unlike a read from /proc, this keeps the interpreter lock."""
+    if sys.platform != "linux":
+        return None
+    try:
+        return time.clock_gettime_ns(~native_id << 3 | 6) // 1000  # Linux's id of its clock
+    except OSError:  # it has ended
+        return None
+
+
+def schedule_us(native_id: int) -> tuple[int, int] | None:
+    """A thread's time on a core, and queued for one."""
+    numbers = _numbers(PROC / f"self/task/{native_id}/schedstat")
+    return (numbers[0] // 1000, numbers[1] // 1000) if len(numbers) == 3 and numbers[2] else None
+
+
+class QueuedClock:
+    """The time that the thread which made it has queued for a core. Cheap enough for each batch."""
+
+    def __init__(self) -> None:
+        self._descriptor: int | None = None
+        with suppress(OSError):
+            self._descriptor = os.open(PROC / "thread-self/schedstat", os.O_RDONLY)
+
+    def read_us(self) -> int | None:
+        if self._descriptor is not None:
+            with suppress(OSError, ValueError):
+                _, queued_ns, turns = map(int, os.pread(self._descriptor, 128, 0).split())
+                return queued_ns // 1000 if turns else None
+        return None
+
+
+def thread_ids() -> list[int]:
+    try:
+        return [int(task.name) for task in (PROC / "self/task").iterdir()]
+    except OSError:
+        return []
+
+
+def memory_bytes() -> int | None:
+    pages = _numbers(PROC / "self/statm")
+    return pages[1] * os.sysconf("SC_PAGE_SIZE") if pages else None
+
+
+def read_bytes() -> int | None:
+    return _named_numbers(PROC / "self/io").get("rchar:")
+
+
+def host_ticks() -> tuple[int, int] | None:
+    """All cores' time in use, and in all."""
+    with suppress(OSError, ValueError, IndexError), (PROC / "stat").open() as lines:
+        ticks = [int(word) for word in lines.readline().split()[1:9]]
+        return sum(ticks) - ticks[3] - ticks[4], sum(ticks)
+    return None
+
+
+def limits(ranks_on_host: int | None) -> dict[str, Any]:
+    """The facts about cores and memory. Read again now and then, as a job may bind itself later."""
+    sharers = ranks_on_host or 1
+    host_cores = os.cpu_count() or 1
+    cores = host_cores / sharers
+    own, inherited = _affinity(os.getpid()), _affinity(os.getppid())
+    if own is not None:
+        # If it is inherited, the other ranks have it too.
+        cores = len(own) / sharers if own == inherited else min(cores, len(own))
+    quota_cores = min((quota for quota, _ in _quotas()), default=None)
+    if quota_cores is not None:
+        cores = min(cores, quota_cores / sharers)
+    memory_limits = (
+        limit
+        for folder in _cgroups("memory")
+        for name in ("memory.max", "memory.limit_in_bytes")
+        for limit in _numbers(folder / name)
+        if limit < _NO_LIMIT_FROM_BYTES
+    )
+    return {
+        "cores": max(1, int(cores)),
+        "host_cores": host_cores,
+        "affinity_cores": own and len(own),
+        "inherited_affinity_cores": inherited and len(inherited),
+        "quota_cores": quota_cores,
+        "memory_limit_bytes": min(memory_limits, default=None),
+        "ranks_on_host": ranks_on_host,
+    }
+
+
+def throttled_us() -> int | None:
+    """How long the tightest quota has held the container back."""
+    for _, folder in sorted(_quotas())[:1]:
+        stat = _named_numbers(folder / "cpu.stat")
+        if "throttled_time" in stat:
+            return stat["throttled_time"] // 1000
+        return stat.get("throttled_usec")
+    return None
+
+
+def _affinity(pid: int) -> set[int] | None:
+    with suppress(AttributeError, OSError):
+        return os.sched_getaffinity(pid)
+    return None
+
+
+def _quotas() -> Iterator[tuple[float, Path]]:
+    for folder in _cgroups("cpu"):
+        numbers = _numbers(folder / "cpu.max") or [
+            *_numbers(folder / "cpu.cfs_quota_us"),
+            *_numbers(folder / "cpu.cfs_period_us"),
+        ]
+        if len(numbers) == 2 and min(numbers) > 0:  # no quota reads "max" or -1
+            yield numbers[0] / numbers[1], folder
+
+
+def _cgroups(controller: str) -> list[Path]:
+    """This process's control group and those above it, each of which may set a limit."""
+    folders = []
+    for line in _text(PROC / "self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            top, own = CGROUPS / controller if controllers else CGROUPS, Path(path.lstrip("/"))
+            folders += [top / part for part in (own, *own.parents)]
+    return folders
+
+
+def _text(path: Path) -> str:
+    try:
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""
+
+
+def _numbers(path: Path) -> list[int]:
+    try:
+        return [int(word) for word in _text(path).split()]
+    except ValueError:
+        return []
+
+
+def _named_numbers(path: Path) -> dict[str, int]:
+    words = _text(path).split()
+    return {name: int(n) for name, n in zip(words[::2], words[1::2]) if n.isdecimal()}
