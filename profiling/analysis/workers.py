@@ -19,8 +19,6 @@ _QUEUED_SHARE = 0.3
 _THROTTLED_SHARE = 0.1
 # Workers that keep this share of the cores busy leave none for another.
 _FULL_SHARE = 0.85
-# Every worker process has one thread that loads, and one that sends.
-_OWN_THREADS = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,7 +150,7 @@ def _because(facts: Facts, rows: pd.DataFrame, throttled: bool) -> Because | Non
     if throttled:
         return "quota"
     threads = column(rows, "threads")
-    many_threads = threads is not None and np.nanmax(threads) > _OWN_THREADS
+    many_threads = threads is not None and np.nanmax(threads) > 0
     if many_threads and cores is not None and len(rows) <= cores:
         return "threads"
     if facts.affinity_cores and facts.host_cores and facts.affinity_cores < facts.host_cores:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 import sys
@@ -17,22 +18,33 @@ from typing import Any
 
 FOLDER_VARIABLE = "STALLSCOPE_TRIAL_FOLDER"
 SETTINGS = "settings.json"  # by loader name, what to change
-PULSE = "pulse"  # pulse-PID has a line per fetch: monotonic seconds, a space, the loader's name
-HOLD = "hold"  # asks every loop to wait at its next fetch, and to say so with hold-PID
+ANY_LOADER = "*"  # in place of a name: every other loader whose dataset is indexed
+# pulse-PID has lines of monotonic seconds, a kind, a count and the loader's name. The kinds are
+# "train" and "evaluate" for a fetch, with its number, and "begin" for a pass, with its length or 0.
+PULSE = "pulse"
+HOLD = "hold"  # the number of the fetch at which every loop is to wait, and say so with hold-PID
 LEAVE = "leave"  # lets the waiting loops exit
 SAVING = "saving"  # locked, shared, by every process that is writing a checkpoint
 
 _FOLDER = os.environ.get(FOLDER_VARIABLE, "")
 IN_TRIAL = bool(_FOLDER)
 _APPLIED_MARK = "_stallscope_tuned"
+_fetch_numbers = itertools.count()
 
 
 def apply(loader: Any, name: str) -> None:
-    """Gives a DataLoader this trial's settings. Call it before the loader makes an iterator."""
-    if not IN_TRIAL or _APPLIED_MARK in vars(loader):
+    """Gives a DataLoader this trial's settings. Call it whenever one is to make an iterator."""
+    if not IN_TRIAL:
         return
-    wanted = dict(json.loads(Path(_FOLDER, SETTINGS).read_text(encoding="utf-8")).get(name, {}))
-    if not wanted:
+    is_iterable = any(kind.__name__ == "IterableDataset" for kind in type(loader.dataset).__mro__)
+    length = 0
+    if not is_iterable:
+        with contextlib.suppress(Exception):
+            length = len(loader)
+    _pulse("begin", length, name)
+    settings = json.loads(Path(_FOLDER, SETTINGS).read_text(encoding="utf-8"))
+    wanted = settings.get(name, {} if is_iterable else settings.get(ANY_LOADER, {}))
+    if not wanted or _APPLIED_MARK in vars(loader):
         return
     if threads := wanted.pop("worker_threads", None):
         wanted["worker_init_fn"] = functools.partial(_limit_threads, loader.worker_init_fn, threads)
@@ -48,10 +60,11 @@ def before_fetch(name: str) -> None:
     """Raises SystemExit when the trial is over: a loop that asks for a batch is not saving."""
     if not IN_TRIAL:
         return
-    with contextlib.suppress(OSError):
-        os.write(_pulse_file(os.getpid()), f"{time.monotonic():.6f} {name}\n".encode())
+    torch, number = sys.modules.get("torch"), next(_fetch_numbers)
+    _pulse("train" if torch is None or torch.is_grad_enabled() else "evaluate", number, name)
     hold = Path(_FOLDER, HOLD)
-    if hold.exists():
+    # Ranks stop at the same fetch, or else one would wait for the other in a collective.
+    if hold.exists() and number >= int(hold.read_text(encoding="utf-8")):
         Path(_FOLDER, f"{HOLD}-{os.getpid()}").touch()
         while hold.exists() and not Path(_FOLDER, LEAVE).exists():
             time.sleep(0.02)
@@ -73,6 +86,12 @@ def saving() -> Iterator[None]:
         finally:
             # A worker forked meanwhile shares the lock, so closing would not release it.
             fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+def _pulse(kind: str, count: int, name: str) -> None:
+    with contextlib.suppress(OSError):
+        line = f"{time.monotonic():.6f} {kind} {count} {json.dumps(name)}\n"
+        os.write(_pulse_file(os.getpid()), line.encode())
 
 
 @functools.cache

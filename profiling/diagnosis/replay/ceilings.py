@@ -8,7 +8,7 @@ import numpy as np
 
 from ...analysis.operators import depths, inputs_by_id
 from ...analysis.steps import Steps, main_steps
-from ...analysis.workers import limit_of, loader_row, timed_workers, usable_cores
+from ...analysis.workers import LimitKind, limit_of, loader_row, timed_workers, usable_cores
 from ...model import Device, Floats, column
 from ..thresholds import USUAL_HAND_OVER_MS
 from .observed import Setup, Team, operator_value
@@ -90,9 +90,9 @@ class Effort:
 
     work_ms: float
     running_ms: float
-    queued_share: float  # of the work
+    queued_share: float  # of the work, where it is the workers that crowd the cores
     most_busy: float  # the workers that can have work
-    slow_hand_over: bool
+    limit: LimitKind
     cores: float | None
     loop_cores: float | None  # what the training process uses of them
 
@@ -113,9 +113,9 @@ def effort_of(device: Device, loader: int | None) -> Effort | None:
     return Effort(
         work_ms=work_ms / batches,
         running_ms=float(rows["running_ms"].sum()) / batches,
-        queued_share=float(rows["queued_ms"].sum()) / work_ms,
+        queued_share=float(rows["queued_ms"].sum()) / work_ms * (limit.kind == "cores"),
         most_busy=limit.busy_workers if limit.kind == "shards" else math.inf,
-        slow_hand_over=limit.kind == "hand_over",
+        limit=limit.kind,
         cores=usable_cores(device.facts),
         loop_cores=None if in_process else device.facts.process_cores,
     )

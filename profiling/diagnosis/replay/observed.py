@@ -252,6 +252,8 @@ def _setting(device: Device, loader: int | None, name: str) -> int | None:
     settings, facts = loader_row(device, loader), device.facts
     if name in settings:
         return int(settings[name])
+    if name == "workers" and settings.get("kind") == "function":
+        return 0
     if settings.get("activity") == "evaluation":
         return None
     if name == "prefetch_factor":
@@ -327,8 +329,9 @@ def _batches(
     if numbers is not None and wait_ms is not None and (np.diff(window.numbers) > 0).all():
         step, wait_ms = np.searchsorted(window.numbers, numbers), np.nan_to_num(wait_ms)
         start_ms = column(fetches, "start_ms") if complete else None
-        if start_ms is not None and start_ms[-1] - start_ms[0] < window.wall_ms:
-            cycle_ms = np.diff(start_ms, append=start_ms[0] + window.wall_ms)
+        if start_ms is not None and (np.diff(start_ms) >= 0).all():
+            end_ms = max(start_ms[0] + window.wall_ms, start_ms[-1] + wait_ms[-1])
+            cycle_ms = np.diff(start_ms, append=end_ms)
             wait_ms = np.minimum(wait_ms, cycle_ms)
             return step, wait_ms, cycle_ms - wait_ms, column(fetches, "ready")
         counts = np.bincount(step, minlength=len(window))

@@ -89,7 +89,12 @@ class Job:
         if replayed_ms > _NEGLIGIBLE_SHARE * self.batch_ms_now:
             # Only today's stall was measured: any beyond it stays as replayed.
             error_ms *= min(stall_ms / replayed_ms, 1.0)
-        least_ms = min(self._cpu_ms(change, guess), self.batch_ms_now)
+        least_ms, effort = self._cpu_ms(change, guess), self._efforts[0]
+        if effort is not None and effort.limit == "cores" and self.starved_share:
+            # Whatever else uses the cores, today's pace is all that they give.
+            today_ms = self._cpu_ms(self.today, guess)
+            least_ms = self.batch_ms_now * (least_ms / today_ms if today_ms else change.load_factor)
+        least_ms = min(least_ms, self.batch_ms_now)
         return max(self.unstalled_ms(change) + stall_ms + error_ms, least_ms, 1e-9)
 
     def fewest_workers_for(self, batch_ms: float) -> float:
@@ -131,7 +136,7 @@ class Job:
         now, effort = self.today.workers, self._efforts[0]
         supply = min(change.workers / now, most_supply) if self._share_batches else 1.0
         if effort is not None and change.workers < now:  # fewer workers queue less for a core
-            supply *= min(now / max(change.workers, 1), 1 / max(1 - effort.queued_share, 1e-3))
+            supply /= max(1 - effort.queued_share, 1e-3)
         key = (guess, change, supply)
         if key not in self._stalls_ms:
             loads_ms = [times_ms * change.load_factor for times_ms in self._sped_up(guess, supply)]
@@ -149,8 +154,9 @@ class Job:
 
     def _sped_up(self, guess: int, supply: float) -> list[Floats]:
         """A lone stall may be one slow row or a reopened source, which workers cannot share."""
+        shared = guess == HIGH or not self._share_batches
         return [
-            np.where(starved | (seen.stall_ms == 0) | (guess == HIGH), loads_ms / supply, loads_ms)
+            np.where(starved | (seen.stall_ms == 0) | shared, loads_ms / supply, loads_ms)
             for loads_ms, starved, seen in zip(
                 self._loads(guess), self._starved, self._observed, strict=True
             )
@@ -178,7 +184,7 @@ class Job:
                 busy_ms = busy_ms + USUAL_HAND_OVER_MS
             elif self.today.workers and not change.workers:
                 effort = self._efforts[0]
-                slow = effort is not None and effort.slow_hand_over
+                slow = effort is not None and effort.limit == "hand_over"
                 busy_ms = busy_ms - (seen.wait_ms - seen.stall_ms if slow else USUAL_HAND_OVER_MS)
             if not busy and change.saved_ms:
                 busy_ms = busy_ms * (1 - change.saved_ms / max(float(busy_ms.mean()), 1e-9))

@@ -85,3 +85,9 @@ def test_a_pausing_source_gains_from_deeper_queues_despite_hiccups():
 def test_an_operator_needs_a_worker():
     with pytest.raises(ProfileError, match="from 1 to 1,024, not 0"):
         predicted(pipeline_run(FULL_AT_ONCE), workers=0)
+
+
+def test_a_source_whose_pace_has_only_a_lower_bound_is_worded_as_one():
+    (warning,) = warnings(predicted(pipeline_run(FULL_AT_ONCE), workers=8))
+
+    assert "can run at 4.20× today's pace or more" in warning

@@ -1,0 +1,59 @@
+import pandas as pd
+import pytest
+
+from profiling.analysis.workers import Limit, WorkerTime, limit_of, worker_time
+from profiling.model import Device, Facts
+
+BUSY, IDLE = (950, 20, 10, 20), (5, 0, 0, 995)
+
+
+def device(*states, first_worker=0, threads=0, wait_ms=8.0, loader=None, **facts):
+    """A state is a worker's time running, queued, blocked and idle, in a life of one second."""
+    workers = pd.DataFrame(states, columns=["running_ms", "queued_ms", "blocked_ms", "idle_ms"])
+    return Device(
+        id=0,
+        facts=Facts(**{"cores": 8, **facts}),
+        workers=workers.assign(loader=0, worker=workers.index + first_worker, threads=threads),
+        loaders=pd.DataFrame(
+            [{"id": 0, "activity": "training", "iterable": False} | (loader or {})]
+        ),
+        fetches=pd.DataFrame({"loader": 0, "wait_ms": [wait_ms] * 100}),
+    )
+
+
+def test_shares_are_of_all_workers_lives():
+    shares = worker_time(device((600, 200, 100, 100), (200, 0, 100, 700)), None)
+
+    assert shares == WorkerTime(running=0.4, queued=0.1, blocked=0.1, idle=0.4)
+
+
+@pytest.mark.parametrize(
+    ("job", "kind", "because", "busy"),
+    [
+        (device(BUSY, BUSY), "cpu", None, 2),
+        (device((700, 10, 10, 280), first_worker=-1, cores=1), "cpu", None, 1),
+        (device(BUSY, BUSY, cores=2), "cores", None, 2),
+        (device(*[(200, 580, 10, 210)] * 8, cores=2), "cores", None, 8),
+        (device(*[(480, 520, 0, 0)] * 2, affinity_cores=1, host_cores=2), "cores", "affinity", 2),
+        (device(*[(500, 100, 400, 0)] * 2, throttled_share=0.4), "cores", "quota", 2),
+        (device(*[(500, 480, 0, 20)] * 2, threads=4, cores=2), "cores", "threads", 2),
+        (device(*[(30, 5, 950, 15)] * 2), "storage", None, 2),
+        (device((30, 5, 700, 265), first_worker=-1), "storage", None, 1),
+        (device(BUSY, IDLE, IDLE, loader={"iterable": True}), "shards", None, 1),
+        (device(IDLE, IDLE), "hand_over", None, 2),
+        # Threads that wait for each other's turn at the interpreter wait for no storage.
+        (device(*[(240, 0, 750, 10)] * 4, loader={"uses_threads": True}), "cpu", None, 4),
+        # An evaluation's kept workers idle while the job trains, and are its limit all the same.
+        (device((250, 5, 0, 745), wait_ms=2.4), "cpu", None, 1),
+    ],
+)
+def test_the_limit_follows_from_the_workers_time(job, kind, because, busy):
+    assert limit_of(job, 0) == Limit(kind=kind, because=because, busy_workers=busy)
+
+
+def test_a_system_that_does_not_tell_has_no_limit():
+    no_clocks = device((950, None, None, 20))
+
+    for job in (no_clocks, Device(id=0)):
+        assert (worker_time(job, 0), limit_of(job, 0)) == (None, None)
+    assert limit_of(device(BUSY), 5) is None
