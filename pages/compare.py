@@ -3,54 +3,96 @@
 import streamlit as st
 
 from profiling import wording
-from profiling.charts.comparison_charts import (
-    comparison_table,
-    comparison_values,
-    overlaid_distributions,
-    sources_chart,
-    sources_sentence,
-)
+from profiling.catalog import Catalog
+from profiling.charts import comparison_charts
 from profiling.charts.markdown import plain
-from profiling.dashboard import widgets
-from profiling.dashboard.pair import pick_pair
+from profiling.dashboard import link, widgets
 from profiling.dashboard.reports import report_buttons
-from profiling.dashboard.view import current_catalog
-from profiling.diagnosis import Comparison, compare, side_of
+from profiling.dashboard.sidebar import pick_run
+from profiling.dashboard.view import current_catalog, load_with_progress
+from profiling.diagnosis import Comparison, Diagnosis, compare, side_of
 from profiling.errors import ProfileError
+from profiling.model import Run
 from profiling.report import comparison_document
-from profiling.wording import CAVEAT, finding_title
 
 
-def draw(comparison: Comparison) -> None:
+def pick_pair(catalog: Catalog) -> list[tuple[Run, Diagnosis, int | None]]:
+    """A and B, each with its device, or None for the whole run. Raises ProfileError."""
+    columns = dict(zip("ab", st.columns(2, gap="large"), strict=True))
+    in_view = catalog.source(link.get("run") or "")
+    names = [source.name for source in catalog.sources()]
+    defaults = likely_pair(names, names[0] if in_view is None else in_view.name)
+    sources = {}
+    for side, label, default in zip("ab", ("A: before", "B: after"), defaults, strict=True):
+        with columns[side]:
+            sources[side] = pick_run(catalog, side, label, default)
+    # Loaded only now, so that a run that cannot be read leaves both pickers in place.
+    pair = []
+    for side, source in sources.items():
+        with columns[side]:
+            run, diagnosis = load_with_progress(catalog, source)
+            pair.append((run, diagnosis, pick_device(run, side)))
+    return pair
+
+
+def likely_pair(names: list[str], chosen: str) -> tuple[str, str]:
+    """The run in view and the one before it, in its own folder if that has several."""
+    siblings = [name for name in names if name.rpartition("/")[0] == chosen.rpartition("/")[0]]
+    among = siblings if len(siblings) > 1 else names
+    before = max(among.index(chosen) - 1, 0)
+    return among[before], among[min(before + 1, len(among) - 1)]
+
+
+def pick_device(run: Run, side: str) -> int | None:
+    if len(run.devices) == 1:
+        return None
+    noun = wording.device_noun(run.devices).capitalize()
+    options: list[int | str] = ["all", *(device.id for device in run.devices)]
+    device = link.pick(
+        f"{side}_device",
+        f"Device of {side.upper()}",
+        options,
+        "all",
+        format_func=lambda id_: "Whole run" if id_ == "all" else f"{noun} {id_}",
+    )
+    return device if isinstance(device, int) else None
+
+
+def draw(comparison: Comparison, stem: str) -> None:
     alert, icon = {
         "faster": (st.success, "trending_up"),
         "slower": (st.error, "trending_down"),
         "no_clear_change": (st.info, "trending_flat"),
     }[comparison.verdict]
-    alert(CAVEAT, title=plain(wording.comparison_sentence(comparison)), icon=f":material/{icon}:")
+    sentence = wording.comparison_sentence(comparison)
+    alert(wording.CAVEAT, title=plain(sentence), icon=f":material/{icon}:")
 
-    widgets.section("Side by side", "Warm-up is left out. Waits and queues are the worst device's.")
-    widgets.table(comparison_table(comparison), "Comparison", comparison_values(comparison))
-
-    widgets.section("Findings")
     for column, (title, findings) in zip(
         st.columns(3), comparison.finding_groups().items(), strict=True
     ):
         with column.container(border=True, height="stretch"):
-            lines = [f"- {plain(finding_title(finding))}" for finding in findings]
+            lines = [f"- {plain(wording.finding_title(finding))}" for finding in findings]
             st.markdown(f"**{title.capitalize()}**\n\n" + ("\n".join(lines) or "None."))
 
     widgets.section("Where the change came from", "Waiting for a straggler counts as its cause.")
-    st.markdown(sources_sentence(comparison))
-    widgets.chart(sources_chart(comparison), "The change in step time by cause")
+    st.markdown(comparison_charts.sources_sentence(comparison))
+    widgets.chart(comparison_charts.sources_chart(comparison), "The change in step time by cause")
 
-    distributions = overlaid_distributions(comparison)
+    distributions = comparison_charts.overlaid_distributions(comparison)
     for column, (title, figure) in zip(
         st.columns(len(distributions), gap="large"), distributions.items(), strict=True
     ):
         with column:
             widgets.section(title)
             widgets.chart(figure, f"{title} in A and B")
+
+    widgets.section("Side by side", "Warm-up is left out. Waits and queues are the worst device's.")
+    widgets.table(
+        comparison_charts.comparison_table(comparison),
+        "Comparison",
+        comparison_charts.comparison_values(comparison),
+        stem=stem,
+    )
 
 
 pair = pick_pair(current_catalog())
@@ -68,7 +110,7 @@ else:
             "folder that holds them.",
         )
     else:
-        comparison = compare(before, after)
-        draw(comparison)
-        report_buttons("comparison", lambda hosts: comparison_document(comparison, runs, hosts))
+        comparison, stem = compare(before, after), f"{before.name} vs {after.name}"
+        draw(comparison, stem)
+        report_buttons(stem, lambda hosts: comparison_document(comparison, runs, hosts))
         widgets.notices([f"{run.name}: {n}" for run in dict.fromkeys(runs) for n in run.notices])

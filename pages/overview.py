@@ -7,11 +7,10 @@ from profiling.charts.key_figures import TERMS, overview_figures
 from profiling.charts.listings import devices_table
 from profiling.charts.step_charts import steps_chart
 from profiling.dashboard import link, widgets
-from profiling.dashboard.reports import report_buttons
+from profiling.dashboard.reports import run_report_buttons
 from profiling.dashboard.verdict import finding_cards, flow, verdict_banner
 from profiling.dashboard.view import current_view
 from profiling.dashboard.what_if import what_if
-from profiling.report import run_document
 from profiling.wording import device_names, device_noun
 
 view = current_view()
@@ -53,4 +52,4 @@ if len(run.devices) > 1 and any(timing.wall_ms for timing in diagnosis.timings.v
     )
     widgets.table(devices_table(run, diagnosis), "Devices")
 
-report_buttons("run", lambda show_hosts: run_document(run, diagnosis, show_hosts))
+run_report_buttons(view)

@@ -9,8 +9,9 @@ from profiling import open_run, summarize
 from profiling.analysis.figures import DeviceFigures, device_figures
 from profiling.analysis.steps import main_steps
 from profiling.catalog import Catalog
-from profiling.catalog.review_rows import ranked, review_row
-from profiling.charts.review_charts import review_table
+from profiling.catalog.review_rows import review_row
+from profiling.catalog.standings import Review
+from profiling.charts.review_charts import review_values
 from profiling.compat.msprof import HEADERS, job_table, open_collection
 from profiling.diagnosis import diagnose
 
@@ -62,7 +63,8 @@ def review(path: str) -> dict[str, Any]:
 
     def table() -> Any:
         catalog = Catalog([path], confined=True)
-        return review_table(ranked(review_row(catalog, source) for source in catalog.sources()))
+        review = Review(review_row(catalog, source) for source in catalog.sources())
+        return review_values(review, review.rows)
 
     sys.addaudithook(audit)
     return {"verdicts": Counter(timed(table)["Verdict"].str.lower()), "files_opened": len(opened)}

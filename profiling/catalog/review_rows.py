@@ -1,41 +1,61 @@
 """A row per run for a team's review, stored so that a month of runs opens no profile."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
-from pathlib import PurePosixPath
+from datetime import date as Day
+from pathlib import PureWindowsPath
 
 from .. import wording
 from ..diagnosis import Diagnosis, diagnose, job_size
 from ..errors import ProfileError
 from ..model import Run
+from ..notices import Notice
 from ..quantities import counted, duration
 from ..readers.discovery import RunSource
 from ..readers.notes import read_notes
 from ..wording import capitalized, device_noun
 from .runs import Catalog
 
+HOURS_PER_DAY = 24
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReviewRow:
     run: str
-    job: str
+    job: str  # as run.json names it, else the folder; `standings` refines it by the script
     owner: str | None
     commit: str | None
     date: str  # ISO 8601 in UTC: when it was collected, else when its files were written
     framework: str
     verdict: str  # "unreadable" for a broken run
     finding: str  # the verdict's sentence, or why the run cannot be read
+    price_per_device_hour: float | None = None
+    notes_faults: list[str] = field(default_factory=list)  # what is wrong with its run.json
+    script: str | None = None  # its file's name, unless run.json names the job
     tentative: bool = False
     devices: int | None = None
     captured: str | None = None
     wait_share: float | None = None
     step_ms: float | None = None
+    samples_per_second: float | None = None
     loss_share: float | None = None
     device_hours_per_day: float | None = None
     hours_by_cause: dict[str, float] = field(default_factory=dict)
+    bound_causes: list[str] = field(default_factory=list)  # whose hours are an upper bound
+    visible_causes: list[str] = field(default_factory=list)  # that this profile can show
     next_action: str | None = None
     hosts: list[str] = field(default_factory=list)  # so that a report can leave them out
+
+    @property
+    def upper_bound(self) -> bool:
+        return bool(self.bound_causes)
+
+    @property
+    def day(self) -> Day:
+        """In this machine's zone, and never in the future, whatever the job's clock said."""
+        return min(datetime.fromisoformat(self.date).astimezone().date(), Day.today())
 
 
 def diagnosis_of(catalog: Catalog, source: RunSource, run: Run) -> Diagnosis:
@@ -47,76 +67,78 @@ def review_row(catalog: Catalog, source: RunSource) -> ReviewRow:
     return ReviewRow(**catalog.stored(source, "review", lambda: asdict(_row(catalog, source))))
 
 
-def ranked(rows: Iterable[ReviewRow]) -> list[ReviewRow]:
-    """Known losses first, then what could not be judged, then the healthy: unknown is not zero."""
-
-    def order(row: ReviewRow) -> tuple[int, float, str]:
-        if row.device_hours_per_day:
-            return 0, -row.device_hours_per_day, row.run
-        if row.device_hours_per_day is None:
-            return 1, -(row.loss_share or 0) * (row.devices or 0), row.run
-        return 2, 0, row.run
-
-    return sorted(rows, key=order)
-
-
-def latest_of_each_job(rows: Iterable[ReviewRow]) -> list[ReviewRow]:
-    """Ranked. What is still lost: a job's older runs show faults that may be mended."""
-    by_date = sorted(rows, key=lambda row: (row.date, row.run))
-    return ranked({row.job: row for row in by_date}.values())
-
-
 def _row(catalog: Catalog, source: RunSource) -> ReviewRow:
-    notes = read_notes(source.notes_file, [])
-    job = notes.job or PurePosixPath(source.name).parent.as_posix()
-    if job == ".":
-        job = source.path.parent.name
+    faults: list[Notice] = []
+    notes = read_notes(source.notes_file, faults)
+    row = ReviewRow(
+        run=source.name,
+        job=notes.job or _folder_of(source),
+        owner=notes.owner,
+        commit=notes.commit,
+        price_per_device_hour=notes.price_per_device_hour,
+        notes_faults=list(map(str, faults)),
+        date=_date(source, []),
+        framework=source.formats[0],
+        verdict="unreadable",
+        finding="",
+    )
     try:
         run = catalog.load(source)
     except ProfileError as error:
-        return ReviewRow(
-            run=source.name,
-            job=job,
-            owner=notes.owner,
-            commit=notes.commit,
-            date=_date(source, []),
-            framework=source.formats[0],
-            verdict="unreadable",
-            finding=str(error),
-        )
+        return replace(row, finding=str(error))
 
     diagnosis = diagnosis_of(catalog, source, run)
     worst = diagnosis.timings_after_warm_up[diagnosis.worst_device]
     facts = [device.facts for device in run.devices]
-    judged = diagnosis.verdict != "unknown"
-    lost_devices = sum(f.running_share * f.devices_slowed for f in diagnosis.losses)
-    hours_by_cause: dict[str, float] = {}
-    for finding in diagnosis.losses:
-        if finding.device_hours_per_day is not None:
-            earlier = hours_by_cause.get(finding.cause, 0.0)
-            hours_by_cause[finding.cause] = earlier + finding.device_hours_per_day
-    return ReviewRow(
-        run=source.name,
-        job=job,
-        owner=notes.owner,
-        commit=notes.commit,
+    script = None if notes.job else next((own.script for own in facts if own.script), None)
+    row = replace(
+        row,
         date=_date(source, [own.collected_at for own in facts if own.collected_at]),
-        framework=next((own.framework for own in facts if own.framework), source.formats[0]),
+        framework=next((own.framework for own in facts if own.framework), row.framework),
         verdict=diagnosis.verdict,
         finding=capitalized(wording.sentence(diagnosis)),
+        script=script and PureWindowsPath(script).name,  # which knows both kinds of slash
         tentative=diagnosis.tentative,
         devices=job_size(run),
         captured=_captured(run, diagnosis.timings[diagnosis.worst_device].wall_ms),
         wait_share=worst.wait_share,
         step_ms=worst.mean_step_ms,
-        loss_share=min(lost_devices / job_size(run), 1.0) if judged else None,
-        device_hours_per_day=(
-            sum(hours_by_cause.values()) if judged and not diagnosis.tentative else None
-        ),
-        hours_by_cause=hours_by_cause,
         next_action=wording.next_action(diagnosis),
         hosts=sorted({own.host for own in facts if own.host}),
     )
+    return row if diagnosis.verdict == "unknown" else _costed(row, diagnosis, job_size(run))
+
+
+def _costed(row: ReviewRow, diagnosis: Diagnosis, devices: int) -> ReviewRow:
+    lost_devices = sum(f.running_share * f.devices_slowed for f in diagnosis.losses)
+    row = replace(row, loss_share=min(lost_devices / devices, 1.0))
+    if diagnosis.tentative:
+        return row
+    costed = [finding for finding in diagnosis.losses if finding.device_hours_per_day]
+    hours: dict[str, float] = defaultdict(float)
+    for finding in costed:
+        hours[finding.cause] += finding.device_hours_per_day or 0
+    # Findings on different models or ranks may overlap, and a day has only so many hours.
+    scale = min(1.0, devices * HOURS_PER_DAY / sum(hours.values())) if hours else 1.0
+    visible = {*hours}
+    if row.wait_share is not None:
+        visible.add("input")
+    if diagnosis.sees_accelerator:
+        visible |= {"transfer", "idle"}
+    if row.step_ms is not None:
+        visible |= {"compute", "communication"}
+    return replace(
+        row,
+        device_hours_per_day=min(sum(hours.values()), devices * HOURS_PER_DAY),
+        hours_by_cause={cause: scale * value for cause, value in hours.items()},
+        visible_causes=sorted(visible),
+    )
+
+
+def _folder_of(source: RunSource) -> str:
+    """The folder that holds the job's runs. For a recording, that is the output folder."""
+    folder = source.name.rpartition("/")[0]
+    return folder or PureWindowsPath(source.location).parent.name or source.name
 
 
 def _captured(run: Run, wall_ms: float | None) -> str:
@@ -127,10 +149,9 @@ def _captured(run: Run, wall_ms: float | None) -> str:
 
 
 def _date(source: RunSource, collected: list[str]) -> str:
-    try:
-        moment = datetime.fromisoformat(min(collected))
-    except ValueError:
-        written_ns = max(file.mtime_ns for part in source.parts for file in part.files)
-        moment = datetime.fromtimestamp(written_ns / 1e9, UTC)
-    moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    written_ns = max(file.mtime_ns for part in source.parts for file in part.files)
+    moment = datetime.fromtimestamp(written_ns / 1e9, UTC)
+    with suppress(ValueError, OverflowError):
+        told = datetime.fromisoformat(min(collected)).astimezone(UTC)
+        moment = told if told <= datetime.now(UTC) else moment
     return moment.isoformat(timespec="seconds")

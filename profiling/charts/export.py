@@ -1,5 +1,7 @@
 """Tables as CSV, and as text cells."""
 
+from typing import Any
+
 import pandas as pd
 
 from ..quantities import UNKNOWN, number
@@ -17,7 +19,18 @@ def as_csv(table: pd.DataFrame) -> bytes:
 
 
 def as_cells(table: pd.DataFrame) -> list[list[str]]:
-    return [[cell_text(value) for value in row] for row in table.to_dict("split")["data"]]
+    columns = (column_texts(values) for _, values in table.items())
+    return [list(row) for row in zip(*columns, strict=True)]
+
+
+def column_texts(values: "pd.Series[Any]") -> list[str]:
+    if str(values.name).startswith("Start"):
+        # A position in time keeps the digits that tell rows apart.
+        for decimals in range(7):
+            texts = [UNKNOWN if pd.isna(v) else f"{v:,.{decimals}f}" for v in values.tolist()]
+            if len(set(texts)) >= values.nunique(dropna=False):
+                return texts
+    return [cell_text(value) for value in values.tolist()]
 
 
 def cell_text(value: object) -> str:

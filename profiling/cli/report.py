@@ -1,14 +1,24 @@
 """`stallscope report`: one HTML or Markdown file."""
 
+import math
+import os
+import re
+import shutil
+from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from ..catalog import Catalog, find_runs, no_profile_error, open_run
-from ..catalog.review_rows import ranked, review_row
+from ..analysis.steps import StepRange, main_steps, steps_by_model
+from ..catalog import Catalog, no_profile_error, open_run, runs_under
+from ..catalog.review_rows import review_row
+from ..catalog.standings import Choices, Review
+from ..charts.review_charts import notes_faults
 from ..diagnosis import compare, diagnose
 from ..errors import ProfileError
+from ..model import Run
 from ..report import (
     Document,
     as_html,
@@ -19,11 +29,23 @@ from ..report import (
 )
 from .common import FetchLabel, new_command, print_notices
 from .compare import whole_or_device
-from .output import progress_bar
+from .output import chosen_device, print_text, progress_bar
 
 app = new_command()
 
 _RENDERERS = {".html": as_html, ".htm": as_html, ".md": as_markdown, ".markdown": as_markdown}
+
+
+def _of_a_run(text: str, metavar: str = "N") -> Any:
+    return typer.Option(help=text, metavar=metavar, rich_help_panel="One run")
+
+
+def _of_a_review(name: str, text: str, **arguments: Any) -> Any:
+    return typer.Option(name, help=text, rich_help_panel="A review", **arguments)
+
+
+def _day(name: str, text: str) -> Any:
+    return _of_a_review(name, text, formats=["%Y-%m-%d"], metavar="YYYY-MM-DD")
 
 
 @app.command()
@@ -37,28 +59,65 @@ def report(
     output: Annotated[Path, typer.Option(metavar="FILE", help="Ends in .html or .md.")],
     review: Annotated[bool, typer.Option("--review", help="Write a review in any case.")] = False,
     hosts: Annotated[bool, typer.Option("--hosts", help="Include host names.")] = False,
+    no_source: Annotated[
+        bool, typer.Option("--no-source", help="Leave out the lines of source code.")
+    ] = False,
     fetch_label: FetchLabel = None,
+    device: Annotated[int | None, _of_a_run("This device, instead of the worst.")] = None,
+    model: Annotated[int | None, _of_a_run("This model's steps.")] = None,
+    steps: Annotated[str | None, _of_a_run("Such as 10-30, or 10- for the rest.", "RANGE")] = None,
+    first_day: Annotated[datetime | None, _day("--from", "The period's first day.")] = None,
+    last_day: Annotated[datetime | None, _day("--to", "The period's last day.")] = None,
+    since: Annotated[datetime | None, _day("--since", "The last review, for the gains.")] = None,
+    latest: Annotated[bool, _of_a_review("--latest", "List only each job's latest run.")] = False,
+    search: Annotated[str, _of_a_review("--search", "Only runs with all these words.")] = "",
+    job: Annotated[list[str] | None, _of_a_review("--job", "Only these jobs.")] = None,
+    verdict: Annotated[list[str] | None, _of_a_review("--verdict", "Only these verdicts.")] = None,
+    framework: Annotated[
+        list[str] | None, _of_a_review("--framework", "Only these frameworks.")
+    ] = None,
+    price: Annotated[
+        float | None, _of_a_review("--price", "Per device-hour, unless run.json gives one.")
+    ] = None,
+    currency: Annotated[str, _of_a_review("--currency", "The prices' sign or code.")] = "$",
 ) -> None:
     """Write one HTML or Markdown file on a run, a comparison or a review."""
     render = _RENDERERS.get(output.suffix.lower())
     if render is None:
         raise ProfileError(f"{output}: the name must end in .html or .md.")
-    text = render(_document(paths, review, hosts, fetch_label))
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(text, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise ProfileError(f"{output}: cannot be written ({error.strerror}).") from error
-    print(f"Wrote {output}")
+    if price is not None and not 0 < price < math.inf:
+        raise ProfileError(f"--price {price:g}: give a price above 0, such as 2.50.")
+    choices = Choices(
+        search=search,
+        verdicts=tuple(verdict or ()),
+        frameworks=tuple(framework or ()),
+        jobs=tuple(job or ()),
+        first_day=first_day and first_day.date(),
+        last_day=last_day and last_day.date(),
+        latest_only=latest,
+        last_review=since and since.date(),
+        price_per_device_hour=price,
+        currency=currency,
+    )
+    review = review or choices != Choices() or len(paths) > 2
+    review = review or any(len(runs_under(path)) > 1 for path in paths)
+    if (review or len(paths) > 1) and (device, model, steps) != (None, None, None):
+        raise ProfileError("--device, --model and --steps apply to the report of one run only.")
 
-
-def _document(paths: list[str], review: bool, hosts: bool, fetch_label: str | None) -> Document:
-    if not review and len(paths) <= 2 and all(len(find_runs(path)) <= 1 for path in paths):
+    if review:
+        document = review_document(_review(paths, choices, fetch_label), hosts)
+    else:
         runs = [open_run(path, fetch_label=fetch_label) for path in paths]
+        print_notices(notice for run in runs for notice in run.notices)
         if len(runs) == 2:
-            return comparison_document(compare(*map(whole_or_device, runs)), runs, hosts)
-        print_notices(runs[0].notices)
-        return run_document(runs[0], diagnose(runs[0]), hosts)
+            document = comparison_document(compare(*map(whole_or_device, runs)), runs, hosts)
+        else:
+            document = _run_document(runs[0], device, model, steps, hosts)
+    _write(output, render(replace(document, shows_source=not no_source)))
+    print_text(f"Wrote {output}")
+
+
+def _review(paths: list[str], choices: Choices, fetch_label: str | None) -> Review:
     catalog = Catalog(paths, fetch_label=fetch_label)
     if not catalog.sources():
         raise no_profile_error(", ".join(paths), catalog.notices)
@@ -68,4 +127,62 @@ def _document(paths: list[str], review: bool, hosts: bool, fetch_label: str | No
         for source in sources:
             rows.append(review_row(catalog, source))
             show(len(rows) / len(sources))
-    return review_document(ranked(rows), hosts)
+    review = Review(rows, choices)
+    if not review.rows:
+        days = sorted(row.day for row in rows)
+        raise ProfileError(
+            f"No run matches these filters. The runs are from {days[0]} to {days[-1]}."
+        )
+    print_notices(notes_faults(review))
+    return review
+
+
+def _run_document(
+    run: Run, device_id: int | None, model: int | None, steps: str | None, hosts: bool
+) -> Document:
+    diagnosis = diagnose(run)
+    device = chosen_device(run, diagnosis.worst_device if device_id is None else device_id)
+    models = {each.model: each for each in steps_by_model(device)}
+    if model is not None and model not in models:
+        known = ", ".join(str(each) for each in models if each is not None) or "none"
+        raise ProfileError(f"{run.name} has no model {model}. Its models: {known}.")
+    step_range = None
+    if steps is not None:
+        chosen = main_steps(device) if model is None else models[model]
+        step_range = _step_range(steps, [] if chosen is None else chosen.numbers.tolist())
+    return run_document(run, diagnosis, hosts, device=device, model=model, step_range=step_range)
+
+
+def _step_range(text: str, numbers: list[int]) -> StepRange:
+    found = re.fullmatch(r"(\d*)\s*([-–]?)\s*(\d*)", text.strip())
+    if found is None or not (found[1] or found[3]) or (found[3] and not found[2]):
+        raise ProfileError(f"--steps {text}: give a range such as 10-30, or 10- for the rest.")
+    first = int(found[1] or 0)
+    last = int(found[3]) if found[3] else math.inf if found[2] else first
+    if not (inside := [number for number in numbers if first <= number <= last]):
+        recorded = f"steps {min(numbers):,}–{max(numbers):,}" if numbers else "no steps"
+        raise ProfileError(f"--steps {text}: this device has {recorded}.")
+    return min(inside), max(inside)
+
+
+def _write(output: Path, text: str) -> None:
+    """Whole or not at all, so that a full disk leaves the report that was there."""
+    target = Path(os.path.realpath(output))
+    draft = target.with_name(f".stallscope-{os.getpid()}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if target.exists() and not target.is_file():  # a pipe or a device must stay one
+            target.write_text(text, encoding="utf-8", errors="replace")
+            return
+        try:
+            with draft.open("w", encoding="utf-8", errors="replace") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())  # a network disk may tell only now that it is full
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ProfileError(f"{output}: cannot be written ({error.strerror}).") from error

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from .. import wording
 from ..analysis.cluster import align
 from ..analysis.figures import batches_of, device_figures, fetches_of
 from ..analysis.operators import bottleneck_operator
 from ..analysis.slowest import long_gaps, slowest_steps
-from ..analysis.steps import main_steps, timed_steps
+from ..analysis.steps import StepRange, main_steps, timed_steps
 from ..catalog.review_rows import ReviewRow
+from ..catalog.standings import Review
 from ..charts import captions, key_figures, listings, review_charts, step_charts
 from ..charts.budget import budget_chart, devices_chart
 from ..charts.comparison_charts import (
@@ -24,19 +26,28 @@ from ..charts.operator_graph import pipeline_chart
 from ..charts.rank_charts import heat_map
 from ..diagnosis import Comparison, Diagnosis, Finding, Tone
 from ..model import Device, Run
-from ..quantities import counted, number
+from ..quantities import counted
 from ..wording import CAVEAT, capitalized, cluster_sentence, device_names, device_noun
 from .document import Card, Document, Section
-from .privacy import redactor
+from .privacy import Redactor
 
 _MOST_DEVICE_ROWS = 32
 _MOST_NOTICES = 50
 _MOST_TRENDS = 6
 _FIX_FIRST = 3
+_NOTICES = "Notices about the input"
 
 
-def run_document(run: Run, diagnosis: Diagnosis, show_hosts: bool = False) -> Document:
-    device = run.device(diagnosis.worst_device)
+def run_document(
+    run: Run,
+    diagnosis: Diagnosis,
+    show_hosts: bool = False,
+    *,
+    device: Device | None = None,
+    model: int | None = None,
+    step_range: StepRange | None = None,
+) -> Document:
+    device = device or run.device(diagnosis.worst_device)
     figures = device_figures(device)
     which = f": {device_names([device])}" if len(run.devices) > 1 else ""
     top = diagnosis.top
@@ -50,7 +61,7 @@ def run_document(run: Run, diagnosis: Diagnosis, show_hosts: bool = False) -> Do
         Section(title="Findings", cards=_cards(diagnosis.findings)),
         *_cluster(run, diagnosis, show_hosts),
         *(replace(s, title=s.title + which) for s in _evidence(device, diagnosis)),
-        Section(title="Notices about the input", points=run.notices[:_MOST_NOTICES]),
+        Section(title=_NOTICES, points=run.notices[:_MOST_NOTICES]),
     ]
     return Document(
         title=run.name,
@@ -59,7 +70,7 @@ def run_document(run: Run, diagnosis: Diagnosis, show_hosts: bool = False) -> Do
         detail=f"{wording.label(diagnosis)}. {cost}{wording.detail(diagnosis)}",
         next_action=wording.next_action(diagnosis),
         sections=sections,
-        redact=redactor((device.facts.host for device in run.devices), show_hosts),
+        redact=Redactor((device.facts.host for device in run.devices), show_hosts),
     )
 
 
@@ -84,7 +95,7 @@ def comparison_document(
         Section(title="Remaining findings", cards=_cards(comparison.remaining)),
         Section(title="New findings", cards=_cards(comparison.new)),
         Section(
-            title="Notices about the input",
+            title=_NOTICES,
             points=[f"{run.name}: {text}" for run in runs for text in run.notices][:_MOST_NOTICES],
         ),
     ]
@@ -94,46 +105,78 @@ def comparison_document(
         sentence=wording.comparison_sentence(comparison),
         detail=CAVEAT,
         sections=sections,
-        redact=redactor((device.facts.host for run in runs for device in run.devices), show_hosts),
+        redact=Redactor((device.facts.host for run in runs for device in run.devices), show_hosts),
     )
 
 
-def review_document(rows: Sequence[ReviewRow], show_hosts: bool = False) -> Document:
-    """`rows` are ranked."""
-    redact = redactor((host for row in rows for host in row.hosts), show_hosts)
-    losing = [row for row in rows if row.device_hours_per_day]
-    totals = review_charts.totals_chart(rows)
-    named = [replace(row, run=redact(row.run)) for row in rows]
+def review_document(
+    review: Review,
+    show_hosts: bool = False,
+    *,
+    order: Sequence[ReviewRow] | None = None,
+    sorted_by: str | None = None,
+    trend: str | None = None,
+) -> Document:
+    """With the page's `order` of rows and its `trend`, or else ranked and with the top trends."""
+    redact = Redactor((host for row in review.all_rows for host in row.hosts), show_hosts)
+    rows, counts = order or review.rows, {row.run for row in review.latest}
+    totals = review_charts.totals_chart(review)
+    cards = [
+        Card(
+            review_charts.loss_title(review, row),
+            [("Finding", row.finding), ("Next", row.next_action or "")],
+        )
+        for row in review.losing[:_FIX_FIRST]
+    ]
+    gains = Section(title="Since the last review")
+    if review.changes:
+        gains = _with_table(gains, *review_charts.gains_table(review))
+
+    def runs(title: str, text: str, rows: Sequence[ReviewRow]) -> Iterator[Section]:
+        if rows:
+            section = Section(title=title, text=text, remarks=review_charts.FINDING)
+            yield _with_table(section, *review_charts.review_table(review, rows))
+
     sections = [
-        Section(
-            title="Fix first",
-            cards=[
-                Card(
-                    f"{row.run}: {number(row.device_hours_per_day)} device-hours a day",
-                    [("Finding", row.finding), ("Next", row.next_action or "")],
-                )
-                for row in losing[:_FIX_FIRST]
-            ],
+        Section(title="Fix first", cards=cards),
+        *runs(
+            "Jobs",
+            f"{review_charts.JOB_RULE} {review_charts.PROJECTION}",
+            [row for row in rows if row.run in counts],
         ),
         Section(title="Totals by cause", charts=[] if totals is None else [totals]),
-        Section(
-            title="All runs",
-            table=review_charts.review_table(rows).drop(columns="Job"),
-            remarks="Top finding",
-        ),
+        gains,
         *(
-            Section(title=f"Trend of {job}", charts=[review_charts.trend_chart(named, job)])
-            for job in review_charts.jobs_with_history(rows)[:_MOST_TRENDS]
+            Section(
+                title=f"Trend of {job}",
+                charts=[review_charts.trend_chart(review.history(job), redact)],
+            )
+            for job in ([trend] if trend else review.jobs_with_history[:_MOST_TRENDS])
         ),
+        *runs(
+            "Earlier runs",
+            review_charts.EARLIER_RUNS,
+            [row for row in rows if row.run not in counts],
+        ),
+        Section(title=_NOTICES, points=review_charts.notes_faults(review)[:_MOST_NOTICES]),
     ]
+    scope = review_charts.choices_text(review)
+    if sorted_by:
+        scope += f" · sorted by {sorted_by.lstrip('-')}" + ", descending" * (sorted_by[0] == "-")
     return Document(
-        title=f"Performance review of {counted(len(rows), 'run')}",
-        tone="warning" if losing else "neutral",
-        sentence=review_charts.review_sentence(rows),
-        detail=review_charts.PROJECTION,
+        title=f"Performance review of {counted(len(rows), 'run')} in "
+        f"{counted(len({row.job for row in rows}), 'job')}",
+        scope=scope,
+        tone="warning" if review.losing else "neutral",
+        sentence=review_charts.review_sentence(review),
+        detail=review_charts.gains_sentence(review),
         sections=sections,
         redact=redact,
     )
+
+
+def _with_table(section: Section, values: pd.DataFrame, texts: pd.DataFrame) -> Section:
+    return replace(section, table=texts, numbers=list(values.select_dtypes("number").columns))
 
 
 def _cards(findings: Sequence[Finding]) -> list[Card]:

@@ -1,90 +1,84 @@
 import json
 from dataclasses import replace
+from datetime import date, datetime, timedelta
 
 import pytest
 
-from profiling.catalog import Catalog
-from profiling.catalog.review_rows import ranked, review_row
-from profiling.charts.review_charts import trend_chart
+from profiling.catalog import Catalog, review_rows
+from profiling.catalog.review_rows import review_row
+from profiling.catalog.standings import Review
 from profiling.demo import kineto, recording
 from profiling.demo.simulation import simulate
+from profiling.diagnosis import diagnose
 from tests.runs import times
+from tests.teams import write_dated_run
 
 
 def rows_of(folder):
     catalog = Catalog([folder])
-    return ranked(review_row(catalog, source) for source in catalog.sources())
+    return Review(review_row(catalog, source) for source in catalog.sources()).rows
 
 
 def write(folder, load_ms, ranks=1, steps=40):
-    load, compute = (
-        times(load_ms, steps, ranks=ranks, jitter=0),
-        times(60, steps, ranks=ranks, jitter=0),
-    )
+    load, compute = (times(ms, steps, ranks=ranks, jitter=0) for ms in (load_ms, 60))
     recording.write_recording(folder, simulate(load, compute, workers=0))
 
 
-def test_runs_rank_by_lost_share_times_devices_and_unknown_is_not_zero(tmp_path):
-    write(tmp_path / "vit/small", 60)
-    write(tmp_path / "vit/large", 15, ranks=8)
-    write(tmp_path / "vit/healthy", 0.1)
-    write(tmp_path / "vit/short", 60, steps=3)
+def test_jobs_rank_by_lost_share_times_devices_and_unknown_is_not_zero(tmp_path):
+    write(tmp_path / "small/run", 60)
+    write(tmp_path / "large/run", 15, ranks=8)
+    write(tmp_path / "healthy/run", 0.1)
+    write(tmp_path / "short/run", 60, steps=3)
     timelines = simulate(times(1, 20), times(60, 20), workers=0)
-    kineto.write_traces(tmp_path / "blind", timelines, kineto.Capture(marks_fetches=False))
-    (tmp_path / "broken").mkdir()
-    (tmp_path / "broken/w.1.pt.trace.json.gz").write_bytes(b"")
+    kineto.write_traces(tmp_path / "blind/run", timelines, kineto.Capture(marks_fetches=False))
+    (tmp_path / "broken/run").mkdir(parents=True)
+    (tmp_path / "broken/run/w.1.pt.trace.json.gz").write_bytes(b"")
 
     rows = rows_of(tmp_path)
 
-    assert [(row.run, row.verdict, row.device_hours_per_day) for row in rows] == [
-        ("vit/large", "input", pytest.approx(0.2 * 8 * 24, rel=0.01)),
-        ("vit/small", "input", pytest.approx(12, rel=0.01)),
-        ("vit/short", "input", None),
+    assert [(row.job, row.verdict, row.device_hours_per_day) for row in rows] == [
+        ("large", "input", pytest.approx(0.2 * 8 * 24, rel=0.01)),
+        ("small", "input", pytest.approx(12, rel=0.01)),
+        ("short", "input", None),
         ("blind", "unknown", None),
         ("broken", "unreadable", None),
-        ("vit/healthy", "healthy", 0),
+        ("healthy", "healthy", 0),
     ]
-    assert (rows[0].job, rows[0].captured) == ("vit", "8 ranks, 3.00 s")
+    assert rows[0].captured == "8 ranks, 3.00 s"
     assert "w.1.pt.trace.json.gz" in rows[4].finding
 
 
-def test_a_trend_keeps_apart_and_names_runs_that_share_a_date(tmp_path):
-    write(tmp_path / "vit/before", 60)
-    write(tmp_path / "vit/later", 1)
-    rows = [replace(row, date="2026-03-02T10:00:00+00:00") for row in rows_of(tmp_path)]
+def test_a_device_loses_at_most_24_hours_a_day_however_findings_overlap(tmp_path, monkeypatch):
+    def thrice(run):
+        diagnosis = diagnose(run)
+        return replace(diagnosis, findings=diagnosis.findings * 3)
 
-    figure = trend_chart(rows, "vit")
+    monkeypatch.setattr(review_rows, "diagnose", thrice)
+    write_dated_run(tmp_path / "overlapping", 2, 0.5, ranks=2)
 
-    assert len(set(figure.data[0].x)) == 2
-    assert figure.layout.xaxis.ticktext == ("2026-03-02<br>before", "2026-03-02<br>later")
+    (row,) = rows_of(tmp_path)
+
+    assert (row.device_hours_per_day, row.loss_share) == (48, 1)
+    assert row.hours_by_cause == {"input": pytest.approx(48)}
 
 
 def test_run_json_names_the_job_and_a_change_to_it_shows(tmp_path):
     write(tmp_path / "run", 60)
-    for owner, samples in (("vision", 32), ("speech", 640)):
-        notes = {
-            "job": "nightly",
-            "owner": owner,
-            "commit": "abc123",
-            "samples_per_step": samples,
-        }
+    for owner, price in (("vision", 2), ("speech", 0.5)):
+        notes = {"job": "nightly", "owner": owner, "commit": "abc", "price_per_device_hour": price}
         (tmp_path / "run/run.json").write_text(json.dumps(notes))
-        catalog = Catalog([tmp_path])
 
         (row,) = rows_of(tmp_path)
 
-        assert (row.job, row.owner, row.commit) == ("nightly", owner, "abc123")
-        assert catalog.load(catalog.sources()[0]).notes.samples_per_step == samples
+        assert (row.job, row.owner, row.commit) == ("nightly", owner, "abc")
+        assert row.price_per_device_hour == price
 
 
-def test_a_bad_run_json_is_a_notice_and_hides_no_run(cli, tmp_path):
+def test_a_run_from_a_clock_that_is_ahead_is_listed_as_todays(tmp_path):
     write(tmp_path, 60)
-    (tmp_path / "run.json").write_text("{job: ")
+    ahead = (datetime.now() + timedelta(days=3)).astimezone().isoformat()
 
-    code, _, error = cli("summary", tmp_path)
-
-    assert code == 0
-    assert "run.json" in error
+    assert replace(rows_of(tmp_path)[0], date=ahead).day <= date.today()
 
 
 def test_all_samples_are_ranked_in_one_table(samples):
@@ -92,4 +86,5 @@ def test_all_samples_are_ranked_in_one_table(samples):
 
     assert len(rows) > 70
     assert "unreadable" not in {row.verdict for row in rows.values()}
+    assert all((row.device_hours_per_day or 0) <= 24 * row.devices for row in rows.values())
     assert rows["pytorch/public/nccl_2_of_128"].captured.startswith("2 of 128 ranks, 1.2")

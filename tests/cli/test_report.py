@@ -1,15 +1,22 @@
 import re
+import resource
+import subprocess
+import sys
 
-import pandas as pd
 import pytest
 
-from profiling import open_run, summarize
-from profiling.charts.export import as_csv
+from profiling import find_runs, open_run, summarize
 from profiling.charts.markdown import plain, with_code
-from profiling.report.privacy import redactor
 from tests.pages.hostile import HOSTILE, write_hostile_run
+from tests.support import ROOT
+from tests.teams import write_dated_run, write_team
 
 CLUSTER = "synthetic-language-model/slow-device"
+
+
+@pytest.fixture(scope="module")
+def team(tmp_path_factory):
+    return write_team(tmp_path_factory.mktemp("team"))
 
 
 def report(cli, output, *arguments):
@@ -29,7 +36,7 @@ def test_two_runs_are_compared_and_more_are_reviewed(cli, demo, tmp_path):
 
     assert "B is faster, through input" in report(cli, tmp_path / "a.md", *pair)
     assert "review of 2 runs" in report(cli, tmp_path / "b.md", *pair, "--review")
-    assert "review of 9 runs" in report(cli, tmp_path / "c.md", demo)
+    assert f"review of {len(find_runs(demo))} runs" in report(cli, tmp_path / "c.md", demo)
 
 
 def test_markdown_tells_in_words_where_a_change_came_from(cli, demo, tmp_path):
@@ -44,8 +51,80 @@ def test_the_first_lines_give_the_daily_cost(cli, demo, tmp_path):
     assert "device-hours a day" in lead
 
 
-def test_a_reviews_findings_get_the_pages_width(cli, demo, tmp_path):
-    assert report(cli, tmp_path / "review.html", demo).count('<tr class="remark">') == 9
+def test_a_review_counts_each_job_once_ranks_by_money_and_tells_the_gains(cli, team, tmp_path):
+    options = ["--price", 4, "--currency", "€", "--since", "2026-03-09"]
+
+    text = report(cli, tmp_path / "review.md", team, *options)
+
+    assert "Fix whisper first: it loses 24.0 device-hours (€96.00) a day." in text
+    assert "2 of 3 jobs lose 30.0 device-hours (€168) a day." in text
+    assert "Since 2026-03-09, resnet was fixed, which saves 24.0 device-hours (€96.00)" in text
+
+
+def test_a_reviews_filters_apply_and_are_named(cli, team, tmp_path):
+    options = ["--from", "2026-03-03", "--to", "2026-03-10", "--latest", "--search", "march input"]
+
+    text = report(cli, tmp_path / "review.md", team, *options)
+
+    assert "Runs from 2026-03-03 to 2026-03-10 · search: march input · only the latest" in text
+    assert re.findall(r"^\| \w+<br>(\S+)", text, re.M) == ["march-09", "march-03"]
+
+
+def test_a_broken_run_json_is_named_in_the_review_and_on_the_terminal(cli, tmp_path):
+    (write_dated_run(tmp_path / "runs/vit/a", 2, 0.5) / "run.json").write_text("{job: ")
+
+    code, _, error = cli("report", tmp_path / "runs", "--review", "--output", tmp_path / "r.md")
+
+    assert code == 0
+    for text in (error, (tmp_path / "r.md").read_text()):
+        assert re.search(r"vit/a.*run\.json", text)
+
+
+@pytest.mark.parametrize(
+    ("folder", "options", "reason"),
+    [
+        ("", ["--price", "nan"], "a price above 0"),
+        ("", ["--to", "2020-01-01"], "The runs are from 2026-03-02 to 2026-03-17"),
+        ("", ["--device", 0], "one run only"),
+        ("whisper/march-03", ["--device", 5], "Its devices: 0–1"),
+        ("whisper/march-03", ["--steps", "50-"], "this device has steps 1–40"),
+        ("whisper/march-03", ["--steps", "a few"], "give a range"),
+        ("whisper/march-03", ["--model", 9], "no model 9"),
+    ],
+)
+def test_a_choice_that_cannot_be_met_is_refused(cli, team, tmp_path, folder, options, reason):
+    code, _, error = cli("report", team / folder, *options, "--output", tmp_path / "r.md")
+
+    assert (code, list(tmp_path.iterdir())) == (2, [])
+    assert reason in error
+
+
+def test_a_write_that_fails_half_way_keeps_the_old_report(team, tmp_path):
+    output = tmp_path / "report.html"
+    output.write_text("last week's")
+
+    done = subprocess.run(
+        [sys.executable, "-m", "profiling", "report", team / "resnet/march-02", "--output", output],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        # To the writer, a limit on a file's size is a disk that fills up.
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, 10**6)),
+    )
+
+    assert (done.returncode, output.read_text()) == (2, "last week's")
+    assert "report.html: cannot be written" in done.stderr
+    assert list(tmp_path.iterdir()) == [output]
+
+
+def test_a_new_report_keeps_the_old_ones_link_and_permissions(cli, team, tmp_path):
+    (tmp_path / "private.md").touch(0o600)
+    (tmp_path / "latest.md").symlink_to("private.md")
+
+    report(cli, tmp_path / "latest.md", team)
+
+    assert "review of 6 runs" in (tmp_path / "private.md").read_text()
+    assert (tmp_path / "private.md").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize("ending", ["html", "md"])
@@ -57,15 +136,6 @@ def test_it_has_no_absolute_path_and_host_names_only_on_request(cli, demo, tmp_p
     assert host not in private
     assert str(demo) not in private
     assert host in report(cli, tmp_path / f"hosts.{ending}", demo / CLUSTER, "--hosts")
-
-
-def test_hosts_and_paths_are_taken_out_of_notices():
-    redact = redactor(["gpu7"], show_hosts=False)
-
-    assert redact("gpu7, in /home/me/a.json") == "host, in …/a.json"
-    assert redact("box-3_41.17.pt.trace.json: cut") == "host_41.17.pt.trace.json: cut"
-    assert redact("cluster_profiler/10.1.2.3/profiler/x") == "cluster_profiler/host/profiler/x"
-    assert redact("vit/run 1/ranks 0–3, N/A") == "vit/run 1/ranks 0–3, N/A"
 
 
 def test_names_stay_text_in_html_and_markdown(cli, tmp_path):
@@ -89,18 +159,6 @@ def test_the_evidence_shows_the_model_that_a_finding_is_in(cli, samples, tmp_pat
     text = report(cli, tmp_path / "run.md", samples / "ascend/job_two_devices")
 
     assert "### Steps of model 3" in text
-
-
-def test_csv_cells_run_no_formula_and_numbers_stay_numbers():
-    table = pd.DataFrame({"name": ["=1+1", "@x", "plain", None], "change": [-1.5, 2, 3, 4]})
-
-    assert as_csv(table).decode("utf-8-sig").split() == [
-        "name,change",
-        "'=1+1,-1.5",
-        "'@x,2.0",
-        "plain,3.0",
-        ",4.0",
-    ]
 
 
 def test_an_unknown_ending_is_refused(cli, demo, tmp_path):

@@ -5,15 +5,16 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 
 import httpx
 import pytest
-from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from profiling.dashboard.settings import current_settings
+from tests.browser import Tab
 from tests.catalog.profiles import write_run
 from tests.server import ANNOUNCEMENT, free_port, running_browser, running_process, running_server
 from tests.support import ROOT, require
@@ -26,7 +27,11 @@ events {{}}
 http {{
     access_log off; client_body_temp_path t; proxy_temp_path t;
     fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
-    server {{ listen 127.0.0.1:{port}; {location} }}
+    server {{
+        listen 127.0.0.1:{port}; listen 127.0.0.1:{tls_port} ssl;
+        ssl_certificate proxy.crt; ssl_certificate_key proxy.key;
+        {location}
+    }}
 }}
 """
 
@@ -50,20 +55,30 @@ def runs(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def proxied(runs, tmp_path_factory):
-    """The URL of a server behind nginx, which is set up as the manual says."""
-    require(shutil.which("nginx"), "nginx is not on PATH")
-    folder, port = tmp_path_factory.mktemp("nginx"), free_port()
+def proxy(runs, tmp_path_factory):
+    """The URLs, without and with TLS, of a server behind nginx, set up as the manual says."""
+    require(shutil.which("nginx") and shutil.which("openssl"), "nginx or openssl is not on PATH")
+    folder, port, tls_port = tmp_path_factory.mktemp("nginx"), free_port(), free_port()
+    certify = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=127.0.0.1 -days 1"
+    certify += " -keyout proxy.key -out proxy.crt"
+    subprocess.run(certify.split(), cwd=folder, check=True, capture_output=True)
     location = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/sharing.md").read_text(), re.S)[1]
     arguments = [runs, "--base-path", "/stallscope", "--allow-host", "gpu1.test"]
     with running_server(*arguments, env={"STALLSCOPE_TOKEN": TOKEN}) as direct:
         location = location.replace("http://127.0.0.1:8501", direct.removesuffix("/stallscope"))
-        (folder / "nginx.conf").write_text(NGINX.format(port=port, location=location))
+        configuration = NGINX.format(port=port, tls_port=tls_port, location=location)
+        (folder / "nginx.conf").write_text(configuration)
         command = ["nginx", "-p", folder, "-e", "stderr", "-c", folder / "nginx.conf"]
         with running_process(command, "getrlimit|event method"):
-            yield f"http://127.0.0.1:{port}/stallscope"
+            yield f"http://127.0.0.1:{port}/stallscope", f"https://127.0.0.1:{tls_port}/stallscope"
 
 
+@pytest.fixture
+def proxied(proxy):
+    return proxy[0]
+
+
+@pytest.mark.slow
 def test_behind_nginx_everything_needs_the_token(proxied):
     signed = {"authorization": f"Bearer {TOKEN}"}
     for path in ("/", "/cluster", "/media/table.csv", "/_stcore/host-config", DEVICES):
@@ -75,6 +90,7 @@ def test_behind_nginx_everything_needs_the_token(proxied):
     assert not websocket_opens(proxied, origin="https://other.test", **signed)
 
 
+@pytest.mark.slow
 def test_behind_nginx_only_allowed_names_are_answered(proxied):
     def status(host):
         return get(f"{proxied}/?token={TOKEN}", headers={"host": host}).status_code
@@ -82,29 +98,36 @@ def test_behind_nginx_only_allowed_names_are_answered(proxied):
     assert (status("gpu1.test"), status("other.test")) == (200, 403)
 
 
-def test_behind_nginx_a_browser_signs_in_and_downloads_with_no_other_site(proxied):
+@pytest.mark.slow
+def test_behind_tls_a_browser_signs_in_downloads_and_uploads_with_no_other_site(proxy, tmp_path):
+    plain_url, url = proxy
+    archive = shutil.make_archive(tmp_path / "mine", "zip", write_run(tmp_path / "mine"))
     with running_browser() as browser:
-        page, elsewhere = browser.new_page(), []
-        page.route(
-            lambda url: not url.startswith(proxied),
+        context, elsewhere = browser.new_context(ignore_https_errors=True), []
+        context.route(
+            lambda address: not address.startswith(url),
             lambda route: elsewhere.append(route.request.url) or route.abort(),
         )
-        page.set_default_timeout(60_000)
-        page.goto(f"{proxied}/?run=resnet&device=1")
-        page.get_by_label("Token").fill(TOKEN)
-        page.get_by_role("button", name="Open").click()
-        expect(page.get_by_test_id("stMetric").first).to_be_visible(timeout=60_000)
-        assert "device=1" in page.url and TOKEN not in page.url
+        tab, sockets = Tab(context, url), []
+        tab.page.on("websocket", lambda opened: sockets.append(opened.url))
+        tab.page.goto(f"{url}/review?q=resnet")
+        tab.page.get_by_label("Token").fill(f"{TOKEN} ")
+        tab.page.get_by_role("button", name="Open").click()
+        tab.page.wait_for_url(f"{url}/review?q=resnet")
 
-        page.get_by_role("link", name="Get-next").first.click()
-        expect(page).to_have_url(re.compile(r"/stallscope/get.next"))
-        with page.expect_download() as download:
-            page.get_by_test_id("stDownloadButton").first.get_by_role("button").first.click()
-        assert len(download.value.path().read_text().splitlines()) > 1
-        assert get(download.value.url).status_code == 401
+        assert "Fix runs" in tab.rest().text
+        assert {address.partition(":")[0] for address in sockets} == {"wss"}
+        (cookie,) = (each for each in context.cookies() if each["name"].startswith("stallscope"))
+        assert cookie["secure"] and cookie["httpOnly"]
+
+        download = tab.download("Review as CSV")
+        assert "resnet" in download.path().read_text()
+        assert get(download.url.replace(url, plain_url)).status_code == 401
+        assert "mine" in tab.click_row("Review", 0).upload(archive).text
     assert elsewhere == []
 
 
+@pytest.mark.slow
 def test_from_another_folder_it_stays_on_loopback_and_stops_on_ctrl_c(runs, tmp_path):
     (tmp_path / ".streamlit").mkdir()
     (tmp_path / ".streamlit/config.toml").write_text('[server]\naddress = "127.0.0.3"')
@@ -119,6 +142,7 @@ def test_from_another_folder_it_stays_on_loopback_and_stops_on_ctrl_c(runs, tmp_
         assert process.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_a_bare_streamlit_run_beyond_loopback_makes_a_token(runs, tmp_path):
     port = free_port()
     command = [sys.executable, "-m", "streamlit", "run", ROOT / "app.py", "--server.port", port]
