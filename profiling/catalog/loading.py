@@ -16,6 +16,7 @@ from ..readers.discovery import RunSource
 from ..readers.merge import merge_readings
 from ..readers.notes import read_notes
 from ..readers.registry import READERS, read_part, unreadable
+from ..readers.tree import File
 from . import buckets
 from .cache import digest, reading_code_digest
 from .parquet import Entry, is_cached, read_entry, write_entry
@@ -49,14 +50,18 @@ def load_run(
     entry = None if key is None else read_entry(key)
     if entry is not None and fail_again(source, entry.failures, options.fetch_label):
         failures.update(entry.failures)
-        notices = list(entry.notices)
-        notes = read_notes(source.notes_file, notices)
-        return Run.from_tables(
-            entry.facts, entry.tables, name=source.name, notices=tuple(notices), notes=notes
-        )
+        return run_from(entry, source.name, source.notes_file)
     readings = read_parts(source.parts, options, cached=cached and len(source.parts) > 1)
     failures.update(failures_in(readings))
     return merge_and_store(source, readings, key)
+
+
+def run_from(entry: Entry, name: str, notes_file: File | None) -> Run:
+    notices = list(entry.notices)
+    notes = read_notes(notes_file, notices)
+    return Run.from_tables(
+        entry.facts, entry.tables, name=name, notices=tuple(notices), notes=notes
+    )
 
 
 def merge_and_store(source: RunSource, readings: Sequence[Reading], key: str | None) -> Run:

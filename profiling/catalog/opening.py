@@ -1,5 +1,6 @@
 """Finding and opening runs, in a folder, an archive or a bucket."""
 
+import os
 import re
 from collections import UserDict
 from collections.abc import Callable, Iterable
@@ -12,12 +13,22 @@ from ..model import Run
 from ..notices import Notice
 from ..readers.contract import ReadOptions
 from ..readers.discovery import LOOKED_FOR, RunSource, checked_path, discover, listed_by_loader
-from ..readers.tree import File, Folder, list_tree, printable, run_folder
+from ..readers.tree import (
+    File,
+    Folder,
+    is_inside_capture,
+    list_tree,
+    printable,
+    run_folder,
+    state_of_tree,
+)
 from . import buckets, cache
 from .archives import SUFFIX, Unpacked, refuse_other_archives, unpack
-from .loading import load_run
+from .loading import load_run, run_from, run_key
+from .parquet import read_entry
 
 _MOST_LISTED = 50
+_PARTS_WORTH_A_SHORTCUT = 64
 
 
 def find_runs(path: str | Path) -> list[RunSource]:
@@ -39,12 +50,21 @@ def open_run(path: str | Path | RunSource, *, fetch_label: str | None = None) ->
     label around get-next in a PyTorch trace. The tables are yours to change. Raises ProfileError
     unless the path holds one readable run.
     """
-    sources, notices = ([path], []) if isinstance(path, RunSource) else scan(readable_path(path))
+    options = ReadOptions(fetch_label=fetch_label)
+    if isinstance(path, RunSource):
+        return load_run(path, options)
+    target = readable_path(path)
+    shortcut = _shortcut_key(target, fetch_label)
+    if shortcut is not None and (run := _by_shortcut(shortcut)) is not None:
+        return run
+    sources, notices = scan(target)
     if not sources:
         raise no_profile_error(str(path), notices)
     if len(sources) > 1:
         raise _several_runs_error(str(path), sources)
-    run = load_run(sources[0], ReadOptions(fetch_label=fetch_label))
+    if shortcut is not None and not notices and len(sources[0].parts) >= _PARTS_WORTH_A_SHORTCUT:
+        _make_shortcut(shortcut, sources[0], fetch_label)
+    run = load_run(sources[0], options)
     return replace(run, notices=(*notices, *run.notices))
 
 
@@ -129,6 +149,27 @@ def no_profile_error(where: str, notices: list[Notice]) -> ProfileError:
     return ProfileError(
         " ".join([f"{where}: no profile was found.", *notices[:5], f"Looked for {LOOKED_FOR}."])
     )
+
+
+def _shortcut_key(folder: Path, fetch_label: str | None) -> str | None:
+    """From a folder straight to its tables: sorting the files of many ranks takes far longer."""
+    if is_inside_capture(folder) or buckets.url_of(folder) or not (state := state_of_tree(folder)):
+        return None
+    notes_above = [os.access(above / "run.json", os.F_OK) for above in folder.parents[:2]]
+    return cache.digest("shortcut", cache.reading_code_digest(), fetch_label, state, notes_above)
+
+
+def _make_shortcut(key: str, source: RunSource, fetch_label: str | None) -> None:
+    notes = source.notes_file and str(source.notes_file.path)
+    tables = run_key(source, fetch_label)
+    cache.write_result(key, {"name": source.name, "notes": notes, "tables": tables})
+
+
+def _by_shortcut(key: str) -> Run | None:
+    shortcut = cache.read_result(key)
+    if shortcut is None or (entry := read_entry(shortcut["tables"])) is None or entry.failures:
+        return None
+    return run_from(entry, shortcut["name"], shortcut["notes"] and File.at(Path(shortcut["notes"])))
 
 
 class _Probes(UserDict[str, Any]):

@@ -117,9 +117,15 @@ def _from_arrow(values: pa.ChunkedArray, dtype: str, rows: int) -> Any:
         raise ValueError("rows are missing")
     if dtype == "object":
         return pd.Series(_objects(values.combine_chunks()), dtype=object)
-    if isinstance(pd.api.types.pandas_dtype(dtype), np.dtype):
-        return np.require(values.to_numpy(), dtype=dtype, requirements="W")
-    return values.to_pandas(integer_object_nulls=True).astype(dtype)
+    if not isinstance(pd.api.types.pandas_dtype(dtype), np.dtype):
+        return values.to_pandas(integer_object_nulls=True).astype(dtype)
+    if values.num_chunks == 1 and not values.null_count and np.dtype(dtype).kind in "if":
+        # `to_numpy` would be read-only, and a copy costs as much as the reading.
+        chunk = values.chunk(0)
+        numbers = np.frombuffer(chunk.buffers()[1], dtype)[chunk.offset : chunk.offset + rows]
+    else:
+        numbers = values.to_numpy()
+    return np.require(numbers, dtype=dtype, requirements="W")
 
 
 def _objects(values: pa.Array) -> Iterable[Any]:

@@ -101,6 +101,7 @@ class Folder:
     parent: "Folder | None" = field(default=None, repr=False)
     files: dict[str, File] = field(default_factory=dict, repr=False)
     folders: dict[str, "Folder"] = field(default_factory=dict, repr=False)
+    hidden: set[str] = field(default_factory=set, repr=False)  # names that begin with a dot
     probes: MutableMapping[str, Any] = field(default_factory=dict, repr=False)
 
     @property
@@ -202,6 +203,8 @@ def list_tree(
             skip(folder.path, f"it cannot be listed ({error.strerror})")
             continue
         for entry in entries:
+            if entry.name.startswith("."):
+                folder.hidden.add(entry.name)
             if _is_passed_over(entry.name):
                 continue
             try:
@@ -209,6 +212,31 @@ def list_tree(
             except OSError as error:
                 skip(folder.path / entry.name, f"it cannot be read ({error.strerror})")
     return top, notices
+
+
+def state_of_tree(root: Path) -> list[object] | None:
+    """What changes with any file under `root`, at a fraction of `list_tree`'s cost.
+
+    None where that takes `list_tree`'s care: a link to a folder, or something that cannot be read.
+    """
+    state: list[object] = []
+    pending = [str(root)]
+    try:
+        while pending:
+            with os.scandir(pending.pop()) as listing:
+                for entry in listing:
+                    if _is_passed_over(entry.name):
+                        state.append(entry.path)
+                    elif not entry.is_dir():
+                        own = entry.stat()
+                        state += entry.path, own.st_size, own.st_mtime_ns, own.st_ctime_ns
+                    elif entry.is_symlink():
+                        return None
+                    else:
+                        pending.append(entry.path)
+    except OSError:
+        return None
+    return state
 
 
 def tree_of(
@@ -224,14 +252,17 @@ def tree_of(
         if len(steps) > MAX_FOLDER_DEPTH + 1:
             text = f"{steps[0]}: files more than {MAX_FOLDER_DEPTH} folders deep were skipped."
             notices.append(Notice("search", text))
-        elif not any(map(_is_passed_over, steps)):
+        elif not any(map(_is_passed_over, steps[:-1])):
             for depth, name in enumerate(steps[:-1], start=1):
                 if steps[:depth] not in folders:
                     parent = folders[steps[: depth - 1]]
                     child = Folder(parent.path / name, parent, probes=parent.probes)
                     folders[steps[:depth]] = parent.folders[_free_key(parent.folders, name)] = child
             home = folders[steps[:-1]]
-            home.files[_free_key(home.files, file.name)] = file
+            if file.name.startswith("."):
+                home.hidden.add(file.name)
+            else:
+                home.files[_free_key(home.files, file.name)] = file
     return folders[()], list(dict.fromkeys(notices))
 
 

@@ -66,10 +66,12 @@ def test_changing_a_returned_table_changes_no_cache(tmp_path):
     write_run(tmp_path)
     waits = open_run(tmp_path).devices[0].fetches["wait_ms"].tolist()
     for _ in range(2):
-        device = open_run(tmp_path).devices[0]
+        run = open_run(tmp_path)
+        device = run.devices[0]
         assert device.fetches["wait_ms"].tolist() == waits
         assert -1 not in device.operators["inputs"][0]
         device.fetches.loc[:, "wait_ms"] = -1.0
+        run.tables["fetches"].loc[0, "wait_ms"] = -2.0
         device.operators["inputs"][0].append(-1)
 
 

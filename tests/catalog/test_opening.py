@@ -5,8 +5,9 @@ import re
 import pytest
 
 from profiling import ProfileError, find_runs, open_run
-from profiling.catalog import Catalog, unpack_upload
-from tests.catalog.profiles import write_run
+from profiling.catalog import Catalog, opening, runs_under, unpack_upload
+from profiling.demo.recording import write_recording
+from tests.catalog.profiles import assert_same_devices, timelines, write_run
 
 
 def test_several_runs_are_listed(tmp_path):
@@ -64,3 +65,36 @@ def test_a_file_that_holds_no_run_is_named_with_the_cause(tmp_path, name, conten
     ):
         with pytest.raises(ProfileError, match=f"{name}.*{cause}"):
             attempt()
+
+
+def test_an_unchanged_run_of_many_ranks_opens_without_a_search(tmp_path, monkeypatch):
+    monkeypatch.setattr(opening, "_PARTS_WORTH_A_SHORTCUT", 2)
+    start = write_run(tmp_path / "start-001", ranks=2)
+    first = open_run(start)
+    with monkeypatch.context() as patch:
+        patch.setattr(opening, "scan", lambda *_: pytest.fail("it was searched"))
+        again = open_run(start)
+    assert_same_devices(again.devices, first.devices)
+    assert again.name == first.name
+
+    for owner in ("Ana", "Bo"):
+        (tmp_path / "run.json").write_text(f'{{"owner": "{owner}"}}')
+        assert open_run(start).notes.owner == owner
+    write_run(start, steps=30)
+    assert [len(device.fetches) for device in open_run(start).devices] == [30, 20]
+    for file in start.glob("profiler/*_1.*"):
+        file.unlink()
+    assert len(open_run(start).devices) == 1
+
+
+def test_find_runs_lists_each_loader_of_a_version_1_start_and_the_rest_see_one_run(tmp_path):
+    loaders = ["start-001/loader-train-line1", "start-001/loader-train-line9"]
+    for loader, steps in zip(loaders, (20, 5), strict=True):
+        write_recording(tmp_path / loader, timelines(2, steps))
+    listed = find_runs(tmp_path)
+    assert [(source.name, source.path) for source in listed] == [(n, tmp_path / n) for n in loaders]
+    for source in listed:
+        assert_same_devices(open_run(source).devices, open_run(source.path).devices)
+    assert [source.name for source in runs_under(tmp_path)] == ["start-001"]
+    assert open_run(tmp_path).name == Catalog([tmp_path]).source(loaders[1]).name == "start-001"
+    assert Catalog([tmp_path / "start-001"]).source("loader-train-line9").name == "start-001"
