@@ -7,16 +7,23 @@ import time
 import traceback
 from contextlib import redirect_stdout
 
-from .speed import dashboard, loading, machine, recorder
-from .speed.table import Line, markdown
+from .speed import commands, dashboard, loading, machine, recorder
+from .speed.peers import PeerUnavailable
+from .speed.table import Line, markdown, unmeasured
 
 ROWS = {
     "mindspore": loading.mindspore,
     "top-five": loading.top_five,
     "trace": loading.trace,
+    "real-trace": loading.real_trace,
     "large-trace": loading.large_trace,
+    "huge-trace": loading.huge_trace,
+    "start-up": commands.start_up,
+    "summary": commands.summary_of_ranks,
+    "page-change": dashboard.page_change,
     "browser": dashboard.browser,
     "ranks": dashboard.ranks,
+    "many-ranks": dashboard.many_ranks,
     "review": loading.review,
     "recorder": recorder.recorder,
 }
@@ -40,6 +47,8 @@ def main() -> int:
         try:
             with redirect_stdout(sys.stderr):
                 lines.extend(ROWS[name]())
+        except PeerUnavailable as reason:
+            lines.append(unmeasured(name, reason))
         except Exception as error:  # the other rows took minutes, and are still worth having
             traceback.print_exc()
             lines.append(Line(name, "", "", f"failed: {type(error).__name__}", "", False))

@@ -1,6 +1,8 @@
 """The profiles that are measured, each with something planted that a right answer must find."""
 
+import gzip
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable
@@ -11,12 +13,13 @@ import numpy as np
 from profiling.demo import kineto, mindspore, msprof
 from profiling.demo.simulation import Timeline, jittered, simulate
 
-from .places import WORK
+from .places import ROOT, WORK
 
 SPIKE_MS = 900  # of extra loading time, a little of which the queue absorbs
 STARVED_RANK = 77
 RANK_STEPS = 1000
 TRACE_STEPS, TRACE_WAIT_MS = 40, 25
+REAL_TRACE = ROOT.parent / "shared/captures/pytorch/v100_rank1_of_2/test.json.gz"
 STARVED_EVERY = 5  # of the runs in a review
 
 
@@ -81,12 +84,36 @@ def trace(megabytes: int) -> Path:
     return generated(f"trace-{megabytes}-mb", write)
 
 
-def mindspore_cluster(ranks: int) -> Path:
+def repeated_real_trace(megabytes: int) -> Path:
+    """A V100's trace, played again and again with later times, step numbers and ids."""
+
     def write(folder: Path) -> None:
-        for rank, timeline in enumerate(_one_rank_starved(ranks)):
+        header, rest = gzip.decompress(REAL_TRACE.read_bytes()).split(b'"traceEvents": [', 1)
+        events = rest[: rest.rindex(b"]")].rstrip()
+        keys = rb'("ts": |"ProfilerStep#|"correlation": |"External id": |"id": )([0-9]+)'
+        pieces = re.split(keys, events)
+        names, first = pieces[1::3], np.array(pieces[2::3], dtype=np.int64)
+        shifts = np.full(len(first), 10**7)
+        for name in (b'"ts": ', b'"ProfilerStep#'):
+            own = np.array(names) == name
+            shifts[own] = np.ptp(first[own]) + 1
+        folder.mkdir()
+        with (folder / "rank1.pt.trace.json").open("wb") as file:
+            file.write(header + b'"traceEvents": [')
+            for repeat in range(max(round(megabytes * 10**6 / len(events)), 1)):
+                pieces[2::3] = [b"%d" % number for number in (first + repeat * shifts).tolist()]
+                file.write(b"," * bool(repeat) + b"".join(pieces))
+            file.write(b"\n]}")
+
+    return generated(f"real-trace-{megabytes}-mb", write)
+
+
+def mindspore_cluster(ranks: int, steps: int = RANK_STEPS) -> Path:
+    def write(folder: Path) -> None:
+        for rank, timeline in enumerate(_one_rank_starved(ranks, steps)):
             _write_whole_rank(folder / "profiler", timeline, rank)
 
-    return generated(f"mindspore-{ranks}-ranks", write)
+    return generated(f"mindspore-{ranks}-ranks-{steps}-steps", write)
 
 
 def msprof_cluster(ranks: int) -> Path:
@@ -94,6 +121,9 @@ def msprof_cluster(ranks: int) -> Path:
         f"msprof-{ranks}-ranks",
         lambda folder: msprof.write_cluster(folder, _one_rank_starved(ranks)),
     )
+
+
+CLUSTERS = {"MindSpore": mindspore_cluster, "msprof": msprof_cluster}
 
 
 def many_runs(count: int) -> Path:
@@ -109,8 +139,8 @@ def many_runs(count: int) -> Path:
     return generated(f"runs-{count}", write)
 
 
-def _one_rank_starved(ranks: int) -> list[Timeline]:
-    rng, shape = np.random.default_rng(3), (ranks, RANK_STEPS)
+def _one_rank_starved(ranks: int, steps: int = RANK_STEPS) -> list[Timeline]:
+    rng, shape = np.random.default_rng(3), (ranks, steps)
     load_ms = jittered(rng, 110, shape, 0.01)
     load_ms[STARVED_RANK] *= 3
     return simulate(load_ms, jittered(rng, 56, shape, 0.015), workers=4, collective_ms=5)

@@ -47,7 +47,7 @@ def mindspore() -> Iterator[Line]:
     share = ours.peak_mb / peer.peak_mb
     sizes = f"{ours.peak_mb:,.0f} MB", f"{MINDINSIGHT.name}: {peer.peak_mb:,.0f} MB"
     yield Line("… peak memory", *sizes, f"{share:.2f}× the memory", "≤ 0.5×", share <= 0.5)
-    yield faster("… with all findings", whole, MINDINSIGHT.name, peer, 5)
+    yield faster("… with all findings", whole, MINDINSIGHT.name, peer, 15)
 
 
 def top_five() -> Iterator[Line]:
@@ -76,6 +76,34 @@ def trace() -> Iterator[Line]:
     except PeerUnavailable as reason:
         yield unmeasured(work, reason, time_text(ours.seconds))
     yield beside(sys.executable, "json_load", "`json.load`", 5)
+
+
+def real_trace() -> Iterator[Line]:
+    work = "200 MB trace that repeats a real one's steps"
+    if not data.REAL_TRACE.is_file():
+        yield unmeasured(work, "It needs ../shared/captures.")
+        return
+    path = data.repeated_real_trace(200)
+    ours, peer = measure("summary", path), measure_peer(sys.executable, "json_load", path)
+    (device,) = ours.result["devices"]
+    expect(device["iterations"] == len(peer.result), "`json.load` sees other steps")
+    yield faster(work, ours, "`json.load`", peer, 6)
+
+
+def huge_trace() -> Iterator[Line]:
+    small_path = data.trace(200)
+    if shutil.disk_usage(WORK).free < 10 * _FREE_BYTES_NEEDED:
+        yield unmeasured("20 GB trace", "It needs 30 GB of free disk.")
+        return
+    path = data.trace(20_000)
+    try:
+        smalls = [measure_once("summary", uncached(small_path)) for _ in range(_TURNS)]
+        huge = _checked_trace(measure_once("summary", uncached(path)))
+    finally:
+        shutil.rmtree(path)
+    small = _checked_trace(typical(smalls))
+    yield scales("20 GB trace", huge.seconds, "200 MB", small.seconds, 120)
+    yield fits("… peak memory", huge, "200 MB", small, 500)
 
 
 def large_trace() -> Iterator[Line]:

@@ -52,6 +52,26 @@ def measure_once(probe: str, path: Path, cache: Path | None = None) -> Measureme
         return _run(sys.executable, "probes", probe, path, environment)
 
 
+def measure_command(checkout: Path, arguments: list[str | Path], cache: Path) -> Measurement:
+    """A whole `stallscope` process, imports and exit included, whose output is JSON."""
+    started = time.perf_counter()
+    with (
+        subprocess.Popen(
+            [sys.executable, "-m", "profiling", *arguments],
+            cwd=checkout,
+            env=os.environ | {"STALLSCOPE_CACHE_DIR": str(cache)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        ) as process,
+        watching_memory(process.pid) as peak_mb,
+    ):
+        output, errors = process.communicate()
+        seconds = time.perf_counter() - started
+        expect(process.returncode == 0, f"{arguments[0]} failed:\n{errors[-2000:]}")
+        return Measurement(seconds, peak_mb(), json.loads(output))
+
+
 def measure_peer(python: str | Path, probe: str, path: Path) -> Measurement:
     """One of peer_probes.py, with a home folder of its own for the logs that peers write."""
     with scratch_folder() as home:

@@ -1,12 +1,14 @@
 """The peers, each in a virtual environment of its own."""
 
+import io
 import shutil
 import subprocess
 import sys
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from .places import WORK
+from .places import ROOT, WORK
 
 
 class PeerUnavailable(Exception):
@@ -44,6 +46,22 @@ class Peer:
         if done.returncode:
             cause = (done.stderr.strip() or "no message").splitlines()[-1]
             raise PeerUnavailable(f"{self.name} could not be installed: {cause}")
+
+
+RELEASE = "7e72053"  # the last one, which many targets are ratios to
+
+
+def last_release() -> Path:
+    """A checkout, which runs in our own environment. Raises PeerUnavailable."""
+    folder = WORK / "peers" / RELEASE
+    if not (folder / "profiling").is_dir():
+        packed = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+        if packed.returncode:
+            raise PeerUnavailable(f"It needs a clone whose history has {RELEASE}.")
+        with tarfile.open(fileobj=io.BytesIO(packed.stdout)) as archive:
+            archive.extractall(folder, filter="data")
+        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+    return folder
 
 
 # Its own list of dependencies no longer resolves. These are what its analysers import.

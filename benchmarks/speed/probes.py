@@ -7,7 +7,6 @@ from typing import Any
 
 from profiling import open_run, summarize
 from profiling.analysis.figures import DeviceFigures, device_figures
-from profiling.analysis.steps import main_steps
 from profiling.catalog import Catalog
 from profiling.catalog.review_rows import review_row
 from profiling.catalog.standings import Review
@@ -37,11 +36,15 @@ def summary(path: str) -> dict[str, Any]:
     return timed(lambda: summarize(open_run(path)))
 
 
+def opening(path: str) -> dict[str, int]:
+    return {name: len(table) for name, table in timed(lambda: open_run(path).tables).items()}
+
+
 def diagnosis(path: str) -> dict[str, Any]:
     run, found = timed(lambda: (opened := open_run(path), diagnose(opened)))
     return {
         "devices": len(found.timings),
-        "least_steps": min(len(main_steps(device) or ()) for device in run.devices),
+        "steps": len(run.tables["iterations"]),
         "at_fault": found.top and found.top.devices,
     }
 
@@ -71,4 +74,4 @@ def review(path: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    run_probe(figures, summary, diagnosis, top_five, review)
+    run_probe(figures, summary, opening, diagnosis, top_five, review)

@@ -22,7 +22,7 @@ def unmeasured(work: str, reason: object, ours: str = "") -> Line:
     return Line(work, ours, str(reason), "", "", None)
 
 
-def faster(work: str, ours: Measurement, name: str, peer: Measurement, target: int) -> Line:
+def faster(work: str, ours: Measurement, name: str, peer: Measurement, target: float) -> Line:
     ratio = peer.seconds / ours.seconds
     beside = f"{name}: {time_text(peer.seconds)}"
     return Line(

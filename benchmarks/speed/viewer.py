@@ -64,16 +64,18 @@ class Viewer:
         return self._until_drawn()
 
     def change_page(self, title: str) -> float:
-        seconds = self._timed(self._tab.get_by_test_id("stSidebarNav").get_by_text(title).click)
+        seconds = self._timed(
+            self._tab.get_by_test_id("stSidebar").get_by_role("link", name=title).click
+        )
         expect(self._tab.locator("h1").inner_text() == title, f"{title} did not open")
         return seconds
 
     def change_device(self) -> float:
         """To the other of two."""
-        other = 1 - int(self._choice("device"))
+        other = 1 - int(self._choice("device") or 0)
         self._tab.get_by_role("combobox", name="Device").click()
         seconds = self._timed(self._tab.get_by_role("option").nth(other).click)
-        expect(self._choice("device") == str(other), "the device did not change")
+        expect(int(self._choice("device") or 0) == other, "the device did not change")
         return seconds
 
     def change_range(self) -> float:
