@@ -20,9 +20,10 @@ from pathlib import Path
 from typing import Any
 
 from profiling.errors import ProfileError
+from profiling.notices import Notice
 from profiling.readers.contract import ReadOptions
-from profiling.readers.kineto import blocks, read_trace
-from profiling.readers.kineto.probe import look_at_trace
+from profiling.readers.kineto import TraceEvent, decoding, read_trace
+from profiling.readers.kineto.finding import look_at_trace
 from profiling.readers.kineto.stream import Stream
 from profiling.readers.tree import File
 
@@ -83,7 +84,7 @@ def random_text(rng: random.Random, events: list[dict[str, Any]]) -> str:
     )
 
 
-def read(path: Path, data: bytes) -> tuple[list[list[Any]], list[str]]:
+def read(path: Path, data: bytes) -> tuple[list[list[Any]], list[Notice]]:
     """The events and notices, after the whole reader has been run over the file too."""
     path.write_bytes(data)
     file = File.at(path)
@@ -91,7 +92,7 @@ def read(path: Path, data: bytes) -> tuple[list[list[Any]], list[str]]:
     with contextlib.suppress(ProfileError):
         read_trace(file, ReadOptions(), [])
     with path.open("rb") as raw:
-        source = blocks.EventBlocks(Stream(raw, file))
+        source = decoding.EventBlocks(Stream(raw, file), TraceEvent)
         try:
             found = [[getattr(e, name) for name in FIELDS] for block in source for e in block]
         except ProfileError as error:
@@ -113,7 +114,7 @@ def run_case(seed: int, path: Path) -> None:
     loaded = json.loads(text)
     events = loaded if isinstance(loaded, list) else loaded["traceEvents"]
     wanted = [[event[name] for name in FIELDS] for event in events]
-    blocks.BLOCK_BYTES = rng.choice((rng.randrange(1, 200), rng.randrange(200, 5000), 2**20))
+    decoding.BLOCK_BYTES = rng.choice((rng.randrange(1, 200), rng.randrange(200, 5000), 2**20))
 
     data = text.encode(rng.choice(("utf-8", "utf-8", "utf-8-sig", "utf-16")))
     data = gzip.compress(data, mtime=0) if rng.random() < 0.3 else data

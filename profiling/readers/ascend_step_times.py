@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import ProfileError
+from ..notices import Notice
 from ..quantities import counted
 from .sqlite import open_database
 from .text import read_table
@@ -19,6 +20,7 @@ _TIMES_US = {
     "receive": ("Bubble", "bubble"),
 }
 _KEYS = {
+    "device": ("Device_id", "deviceId"),
     "step": ("Step", "step"),
     "type": ("Type", "type"),
     "index": ("Index", "index"),
@@ -29,7 +31,7 @@ _LONGEST_US = 1e14
 
 
 def read_step_times(
-    file: File, table: str, listed: Iterable[File], notices: list[str]
+    file: File, table: str, listed: Iterable[File], notices: list[Notice]
 ) -> pd.DataFrame:
     """The rows of a CSV file, or of `table` in a database: times in µs, and keys as text."""
     if file.name.lower().endswith(".csv"):
@@ -51,7 +53,8 @@ def read_step_times(
     if not usable.any():
         raise ProfileError(f"{file.label}: it holds no step times.")
     if not usable.all():
-        notices.append(f"{file.label}: skipped {counted((~usable).sum(), 'row')} without times.")
+        skipped = counted((~usable).sum(), "row")
+        notices.append(Notice("damaged", f"{file.label}: skipped {skipped} without times."))
     return rows[usable]
 
 
@@ -60,20 +63,25 @@ def whole_numbers(texts: "pd.Series[str]") -> "pd.Series[float]":
     return texts.str.extract(r"^\s*([0-9]{1,9})(?:\.0*)?\s*$", expand=False).astype(np.float64)
 
 
-def as_iterations(rows: pd.DataFrame, label: str, notices: list[str]) -> tuple[pd.DataFrame, bool]:
+def as_iterations(
+    rows: pd.DataFrame, label: str, notices: list[Notice]
+) -> tuple[pd.DataFrame, bool]:
     """One device's rows as steps back to back, and whether the capture marked no steps."""
+    rows = _of_busiest_device(rows, label, notices)
     numbers = whole_numbers(rows["step"])
     unmarked = bool(numbers.isna().all())
     if unmarked:
-        notices.append(
+        text = (
             f"{label}: no steps were marked, so the whole capture counts as one. To mark them, "
             "give the profiler a schedule and call prof.step() after each one."
         )
+        notices.append(Notice("not_recorded", text))
         numbers = numbers.fillna(0)
     keep = (numbers.notna() & ~numbers.duplicated()).to_numpy()
     if not keep.all():
         skipped = counted(int((~keep).sum()), "row")
-        notices.append(f"{label}: skipped {skipped} whose step is missing or repeated.")
+        text = f"{label}: skipped {skipped} whose step is missing or repeated."
+        notices.append(Notice("damaged", text))
     order = np.flatnonzero(keep)[np.argsort(numbers.to_numpy()[keep])]
     times_ms = {f"{name}_ms": rows[name].to_numpy()[order].clip(0) / 1000 for name in _TIMES_US}
     # Receiving can be hidden by compute, and then it is no part of the exposed communication.
@@ -89,8 +97,22 @@ def as_iterations(rows: pd.DataFrame, label: str, notices: list[str]) -> tuple[p
     return pd.DataFrame(steps | times_ms), unmarked
 
 
+def _of_busiest_device(rows: pd.DataFrame, label: str, notices: list[Notice]) -> pd.DataFrame:
+    """A process that touches another NPU, often number 0, gets rows for that one too."""
+    if rows["device"].nunique() < 2:
+        return rows
+    busiest = rows.groupby("device")["compute"].sum().idxmax()
+    others = ", ".join(sorted(set(rows["device"]) - {busiest}))
+    text = (
+        f"{label}: it lists several NPUs for one process. NPU {busiest} did the most work and is "
+        f"shown; the rows of {others} were left out."
+    )
+    notices.append(Notice("ignored", text))
+    return rows[rows["device"] == busiest]
+
+
 def _from_database(
-    file: File, table: str, listed: Iterable[File], notices: list[str]
+    file: File, table: str, listed: Iterable[File], notices: list[Notice]
 ) -> pd.DataFrame:
     names = {spellings[1]: name for name, spellings in (_KEYS | _TIMES_US).items()}
     required = [_TIMES_US[name][1] for name in _NEEDED]

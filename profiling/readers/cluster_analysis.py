@@ -6,6 +6,7 @@ import pandas as pd
 
 from ..errors import ProfileError
 from ..model import Device, Facts
+from ..notices import Notice
 from ..quantities import counted
 from .ascend_step_times import as_iterations, read_step_times, whole_numbers
 from .contract import Part, Reading, ReadOptions
@@ -13,7 +14,7 @@ from .sqlite import database_files
 from .tree import File, Folder
 
 FORMAT = "msprof-analyze"
-VERSION = 1
+VERSION = 2
 
 _CSV, _DATABASE = "cluster_step_trace_time.csv", "cluster_analysis.db"
 _WHY_NO_WAIT = (
@@ -28,25 +29,26 @@ def find_parts(folder: Folder) -> list[Part]:
 
 
 def read_part(part: Part, options: ReadOptions) -> Reading:
-    notices: list[str] = []
+    notices: list[Notice] = []
     for file in part.files:
         if file.name.lower() in (_CSV, _DATABASE):
             try:
                 rows = read_step_times(file, "ClusterStepTraceTime", part.files, notices)
                 return Reading(_devices(file, rows, notices), tuple(dict.fromkeys(notices)))
             except ProfileError as error:
-                notices.append(str(error))
+                notices.append(Notice("unreadable", str(error)))
     raise ProfileError(" ".join(notices))
 
 
-def _devices(file: File, rows: pd.DataFrame, notices: list[str]) -> tuple[Device, ...]:
+def _devices(file: File, rows: pd.DataFrame, notices: list[Notice]) -> tuple[Device, ...]:
     kind = rows["type"].str.strip().str.lower()
     ranks = rows.assign(rank=whole_numbers(rows["index"]))
     is_rank = (kind == "rank") & ranks["rank"].notna()
     if not is_rank.any():
         raise ProfileError(f"{file.label}: it has no rows of the type rank.")
     if unknown := int((~is_rank & (kind != "stage")).sum()):
-        notices.append(f"{file.label}: skipped {counted(unknown, 'row')} of no rank or stage.")
+        text = f"{file.label}: skipped {counted(unknown, 'row')} of no rank or stage."
+        notices.append(Notice("damaged", text))
     ranks = ranks[is_rank].astype({"rank": int})
     stages = _stages_by_index(ranks) or _stages_by_members(rows.loc[kind == "stage", "index"])
     devices = []
@@ -58,6 +60,7 @@ def _devices(file: File, rows: pd.DataFrame, notices: list[str]) -> tuple[Device
             stage=stages.get(rank),
             parallel_mode="pipeline" if stages else None,
             accelerator="NPU",
+            runs_ahead=True,
             steps_inferred=unmarked,
             wait_unknown_because=_WHY_NO_WAIT,
         )

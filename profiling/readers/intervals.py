@@ -54,6 +54,16 @@ def union(*sets: Intervals) -> Intervals:
     return _joined(start_ns, end_ns, 0)
 
 
+def without(whole: Intervals, removed: Intervals) -> Intervals:
+    """What is left of `whole`: the gaps in the union of its own gaps and `removed`."""
+    if not len(whole) or not len(removed):
+        return whole
+    gaps = Intervals(np.append(-(2**62), whole.end_ns), np.append(whole.start_ns, 2**62))
+    covered = union(gaps, removed)
+    left = covered.start_ns[1:] > covered.end_ns[:-1]
+    return Intervals(covered.end_ns[:-1][left], covered.start_ns[1:][left])
+
+
 def _joined(start_ns: Ints, end_ns: Ints, shortest_gap_ns: int) -> Intervals:
     apart = start_ns[1:] - end_ns[:-1] >= shortest_gap_ns
     if apart.all():
@@ -68,25 +78,29 @@ class Collector:
     """
 
     def __init__(self, most: int | None = None) -> None:
+        self.closed_gap_ns = 0  # the longest gap that was closed
         self._most = most
         self._pieces: list[Intervals] = []
         self._count = 0
 
     def add(self, start_ns: Ints, end_ns: Ints) -> None:
-        self._pieces.append(merged(start_ns, end_ns))
+        if not len(start_ns):
+            return
+        self._pieces.append(self._closed(merged(start_ns, end_ns)))
         self._count += len(self._pieces[-1])
         if self._most is not None and self._count > self._most:
-            self._pieces = [_coarser(self.result(), self._most // 2)]
-            self._count = len(self._pieces[0])
+            fine, kept = self.result(), self._most // 2
+            if len(fine) > kept:
+                gaps_ns = fine.start_ns[1:] - fine.end_ns[:-1]
+                gaps_ns.partition(-kept)
+                self.closed_gap_ns = max(int(gaps_ns[-kept]), 1)
+            self._count = len(self.result())
 
     def result(self) -> Intervals:
-        self._pieces = [union(*self._pieces)]
+        self._pieces = [self._closed(union(*self._pieces))]
         return self._pieces[0]
 
-
-def _coarser(fine: Intervals, most: int) -> Intervals:
-    if len(fine) <= most:
-        return fine
-    gaps_ns = fine.start_ns[1:] - fine.end_ns[:-1]
-    gaps_ns.partition(-most)
-    return _joined(fine.start_ns, fine.end_ns, int(gaps_ns[-most]) + 1)
+    def _closed(self, fine: Intervals) -> Intervals:
+        if not self.closed_gap_ns:
+            return fine
+        return _joined(fine.start_ns, fine.end_ns, self.closed_gap_ns + 1)

@@ -1,53 +1,250 @@
 """PyTorch profiler traces: Chrome trace JSON as Kineto and torch_npu write it."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
-from ...model import Device
+import msgspec
+import numpy as np
+import pandas as pd
+
+from ...model import Device, Facts, Ints
+from ...notices import Notice
 from ..contract import Part, Reading, ReadOptions
+from ..intervals import Collector, Intervals, union
+from ..timeline import (
+    AcceleratorCollector,
+    Dialect,
+    Events,
+    HostCollector,
+    Names,
+    Place,
+    Role,
+    Timeline,
+    Work,
+    build_device,
+    groups,
+    reconcile,
+    torch_role,
+)
 from ..tree import File
-from .blocks import EventBlocks
-from .collect import TimelineCollector
-from .header import whole_number
-from .parts import find_parts
-from .stream import Stream
-from .tables import build_device
+from .decoding import Event, EventBlocks, event_times_ns
+from .finding import find_parts
+from .stream import Stream, whole_number
 
-__all__ = ["FORMAT", "VERSION", "find_parts", "read_part", "read_trace"]
+__all__ = ["DIALECT", "FORMAT", "VERSION", "find_parts", "read_part", "read_trace", "reconcile"]
 
 FORMAT = "PyTorch trace"
-VERSION = 3
+VERSION = 4
+DIALECT = Dialect(
+    how_to_mark="record CPU activity, give the profiler a schedule and call prof.step() after "
+    "each one",
+    fetch_events="DataLoader events",
+    marks_tile_time=True,
+)
+
+_CATEGORIES = {
+    Place.OPERATOR: "cpu_op operator",
+    Place.LABEL: "user_annotation",
+    Place.PYTHON: "python_function",
+    Place.RUNTIME: "runtime cuda_runtime cuda_driver xpu_runtime xpu_driver mtia_runtime "
+    "privateuse1_runtime privateuse1_driver",
+    Place.ACCELERATOR: "kernel memset gpu_memset memcpy gpu_memcpy mtia_ccp_events",
+}
+_PLACES = {name: place for place, names in _CATEGORIES.items() for name in names.split()}
+_HARDWARE, _ANALYSIS = "Ascend Hardware", "Overlap Analysis"
+_BLOCKS_AT_ONCE = 16
+_MOST_NUMBERS_PER_EVENT = 3
+
+
+class _Arguments(msgspec.Struct, gc=False, frozen=True):
+    correlation: Any = -1
+    index: Any = msgspec.field(name="Ev Idx", default=-1)
+    name: Any = None
+
+
+_NO_ARGUMENTS = _Arguments()
+
+
+class TraceEvent(Event, gc=False):
+    args: _Arguments | list[Any] | str | float | None = _NO_ARGUMENTS
 
 
 def read_part(part: Part, options: ReadOptions) -> Reading:
-    notices: list[str] = []
-    device = read_trace(part.files[0], options, notices)
+    notices: list[Notice] = []
+    device, evidence = read_trace(part.files[0], options, notices)
     rank = device.facts.rank
     if rank is None:
         rank = whole_number(part.hints.get("rank"))
     device_id = (part.device_id or 0) if rank is None else rank
     device = replace(device, id=device_id, facts=replace(device.facts, rank=rank))
-    return Reading((device,), tuple(notices))
+    evidence = None if evidence is None or rank is None else evidence.assign(device=device_id)
+    return Reading((device,), tuple(notices), evidence=evidence)
 
 
-def read_trace(file: File, options: ReadOptions, notices: list[str]) -> Device:
-    """One trace file as a device with id 0. Raises ProfileError if it yields no step."""
-    collector = TimelineCollector(options.fetch_label)
+def read_trace(
+    file: File,
+    options: ReadOptions,
+    notices: list[Notice],
+    role_of: Callable[[str], Role] = torch_role,
+) -> tuple[Device, pd.DataFrame | None]:
+    """One trace file, as `build_device` gives it. Raises ProfileError if it yields no step."""
+    collector = _TraceCollector(Names(role_of, options.fetch_label))
     with file.path.open("rb") as raw:
         stream = Stream(raw, file)
-        blocks = EventBlocks(stream)
+        blocks = EventBlocks(stream, TraceEvent)
         for events in blocks:
-            collector.add(events)
+            blocks.dropped += collector.add(events)
             if options.on_progress is not None:
                 options.on_progress(stream.share_read)
-    blocks.dropped += collector.untimed_events
     notices += blocks.notices
     header = blocks.header
-    device = build_device(
-        collector.timeline(cut=blocks.cut),
-        file.label,
-        notices,
-        fetch_label=options.fetch_label,
-        base_ns=header.base_ns,
+    facts = Facts(
+        framework="PyTorch",
+        rank=header.rank,
+        world_size=header.world_size,
+        host=header.host,
+        runs_ahead=header.names_accelerator,
     )
-    facts = replace(device.facts, rank=header.rank, world_size=header.world_size, host=header.host)
-    return replace(device, facts=facts)
+    timeline = replace(collector.timeline(), base_ns=header.base_ns, cut=blocks.cut)
+    return build_device(timeline, facts, file.label, notices, options.fetch_label)
+
+
+class _Places(dict[str | None, int]):
+    def __missing__(self, category: str | None) -> int:
+        place = _PLACES.get(category.lower(), Place.IGNORED) if category else Place.NO_CATEGORY
+        self[category] = int(place)
+        return self[category]
+
+
+class _Numbering(dict[object, int]):
+    """Numbers threads or processes. The same one may be written as 7 and as "7"."""
+
+    def __missing__(self, key: object) -> int:
+        self[key] = self.setdefault(str(key), len(self))
+        return self[key]
+
+
+class _TraceCollector:
+    """Reduces blocks of events as they come, so that no block has to be kept."""
+
+    def __init__(self, names: Names) -> None:
+        self._places, self._names = _Places(), names
+        self._threads, self._processes = _Numbering(), _Numbering()
+        self._host, self._accelerator = HostCollector(self._names), AcceleratorCollector()
+        self._blocks: list[Ints] = []
+        # Ascend's events are told by their process. Its name can come last, so all are kept.
+        self._process_names: dict[int, str] = {}
+        self._by_process: dict[tuple[int, int], Collector] = defaultdict(Collector)
+        self._event_count = 0
+        self._indexes: list[int] = []
+        self._correlations: list[int] = []
+
+    def add(self, events: list[TraceEvent]) -> int:
+        """Gives the number of events that had no usable time."""
+        self._event_count += len(events)
+        spans = [event for event in events if event.ph == "X"]
+        if len(spans) < len(events):
+            self._name_processes([event for event in events if event.ph == "M"])
+        places, names, threads = self._places, self._names, self._threads
+        start_ns, end_ns, timed = event_times_ns(spans)
+        block = np.full((6, len(spans)), -1)
+        block[0] = np.fromiter([names[event.name] for event in spans], np.int64, len(spans))
+        block[1] = place = np.frombuffer(bytes([places[event.cat] for event in spans]), np.uint8)
+        block[2] = np.fromiter([threads[event.tid] for event in spans], np.int64, len(spans))
+        block[3], block[4] = start_ns, end_ns
+        block[1] *= timed
+        if ((place == Place.RUNTIME) | (place == Place.ACCELERATOR)).any():
+            block[5] = _numbers(spans, "correlation")
+        self._note_numbers(spans, place, block[5])
+        if (unplaced := block[1] == Place.NO_CATEGORY).any():
+            process = np.array([self._processes[event.pid] for event in spans])
+            for key, rows in groups(process * len(Role) + names.roles(block[0]), unplaced):
+                self._by_process[divmod(key, len(Role))].add(start_ns[rows], end_ns[rows])
+        self._blocks.append(block)
+        if len(self._blocks) == _BLOCKS_AT_ONCE:
+            self._reduce()
+        return int(np.count_nonzero(place[~timed]))
+
+    def timeline(self) -> Timeline:
+        self._reduce()
+        return Timeline(
+            dialect=DIALECT,
+            host=self._host.result(),
+            work=self._accelerator.result(self._accelerator_name()) or self._npu_work(),
+            sampled=self._is_sampled(),
+        )
+
+    def _reduce(self) -> None:
+        if self._blocks:
+            name, place, thread, start_ns, end_ns, launch_id = np.hstack(self._blocks)
+            self._blocks.clear()
+            events = Events(
+                name=name,
+                place=place.astype(np.uint8),
+                role=self._names.roles(name),
+                thread=thread,
+                start_ns=start_ns,
+                end_ns=end_ns,
+                launch_id=launch_id,
+            )
+            self._host.add(events)
+            self._accelerator.add(events)
+
+    def _accelerator_name(self) -> str:
+        return "device" if "mtia_ccp_events" in self._places else "GPU"
+
+    def _name_processes(self, metadata: list[TraceEvent]) -> None:
+        for event in metadata:
+            if event.name == "process_name" and isinstance(event.args, _Arguments):
+                self._process_names[self._processes[event.pid]] = str(event.args.name)
+
+    def _npu_work(self) -> Work | None:
+        def of(role: Role, *process_names: str) -> Intervals:
+            return union(
+                *(
+                    found.result()
+                    for (process, found_role), found in self._by_process.items()
+                    if found_role == role and self._process_names.get(process) in process_names
+                )
+            )
+
+        compute = of(Role.NPU_COMPUTING, _ANALYSIS) or of(Role.PLAIN, _HARDWARE)
+        communication = of(Role.NPU_COMMUNICATION, _ANALYSIS) or of(
+            Role.COLLECTIVE, "HCCL", "Communication", _HARDWARE
+        )
+        if not (compute or communication):
+            return None
+        return Work(accelerator="NPU", compute=compute, communication=communication)
+
+    def _note_numbers(self, spans: list[TraceEvent], place: np.ndarray, correlation: Ints) -> None:
+        operators = np.flatnonzero(place == Place.OPERATOR)
+        some = [spans[row] for row in (*operators[:: len(operators) // 4 + 1], *operators[-1:])]
+        for extremes, numbers in (
+            (self._indexes, _numbers(some, "index")),
+            (self._correlations, correlation[place == Place.ACCELERATOR]),
+        ):
+            if len(numbers := numbers[numbers > 0]):
+                extremes += [int(numbers.min()), int(numbers.max())]
+
+    def _is_sampled(self) -> bool:
+        """Whether most events were taken out after recording.
+
+        The profiler numbers host events and launches one by one. If both ranges are far wider
+        than the file has events, both kinds are missing. Either alone is no proof: Python calls
+        are often stripped, and some launch-like calls are never written.
+        """
+        widest = _MOST_NUMBERS_PER_EVENT * self._event_count
+        return all(n and max(n) - min(n) > widest for n in (self._indexes, self._correlations))
+
+
+def _numbers(events: list[Any], argument: str) -> Ints:
+    """An argument of each event; -1 where it is no whole number."""
+    try:
+        if argument == "correlation":
+            return np.fromiter([event.args.correlation for event in events], np.int64, len(events))
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        pass
+    found = (whole_number(getattr(event.args, argument, None), 2**62) for event in events)
+    return np.array([-1 if number is None else number for number in found], np.int64)

@@ -7,19 +7,26 @@ import pandas as pd
 
 from ...errors import ProfileError
 from ...model import Device, Facts
+from ...notices import Notice
 from ..ascend_step_times import as_iterations, read_step_times
 from ..contract import Part, Reading, ReadOptions
 from ..kineto import read_trace
-from ..kineto.header import whole_number
-from ..kineto.steps import NoStepsError
-from .database import read_database
-from .metadata import with_metadata
-from .parts import PROFILER_DATABASE, STEP_TIMES_CSV, STEP_TIMES_DATABASES, TRACE, find_parts
+from ..kineto.stream import whole_number
+from ..timeline import NoStepsError
+from .capture import (
+    PROFILER_DATABASE,
+    STEP_TIMES_CSV,
+    STEP_TIMES_DATABASES,
+    TRACE,
+    find_parts,
+    with_metadata,
+)
+from .profiler_database import ascend_role, read_database
 
 __all__ = ["FORMAT", "VERSION", "find_parts", "read_part"]
 
 FORMAT = "Ascend profiler export"
-VERSION = 3
+VERSION = 4
 
 _WHY_NO_WAIT = {
     "PyTorch": "the export has no host timeline with DataLoader events (record CPU activity and "
@@ -29,31 +36,35 @@ _WHY_NO_WAIT = {
 
 
 def read_part(part: Part, options: ReadOptions) -> Reading:
-    notices: list[str] = []
+    notices: list[Notice] = []
     framework = str(part.hints["framework"])
     summary = _read_summary(part, notices)
-    # MindSpore marks no steps in its timeline, so advice on PyTorch's marks would mislead.
+    # Where MindSpore's timeline marks no steps, its table says so already.
     expects_marks = framework == "PyTorch" or summary is None
     timeline = _read_timeline(part, options, notices, expects_marks=expects_marks)
     device = _combined(timeline, summary)
     if device is None:
         raise ProfileError(" ".join(notices))
-    facts = replace(device.facts, framework=framework, rank=whole_number(part.hints["rank"]))
+    facts = replace(
+        device.facts, framework=framework, rank=whole_number(part.hints["rank"]), runs_ahead=True
+    )
     if device.fetches is None and (timeline is None or framework != "PyTorch"):
         facts = replace(facts, wait_unknown_because=_WHY_NO_WAIT[framework])
     facts = with_metadata(facts, part.context, notices)
     return Reading((replace(device, id=part.device_id or 0, facts=facts),), tuple(notices))
 
 
-def _read_summary(part: Part, notices: list[str]) -> Device | None:
+def _read_summary(part: Part, notices: list[Notice]) -> Device | None:
     """The vendor's device times per step, from the first file that has them."""
     for file in part.files:
         if file.name.lower() in (STEP_TIMES_CSV, *STEP_TIMES_DATABASES):
             try:
                 rows = read_step_times(file, "StepTraceTime", part.files, notices)
             except ProfileError as error:
-                notices.append(str(error))
+                notices.append(Notice("unreadable", str(error)))
                 continue
+            if part.hints["framework"] == "MindSpore" and set(rows["step"]) == {"0"}:
+                rows = rows.assign(step="")  # what it writes for a capture without a schedule
             iterations, unmarked = as_iterations(rows, file.label, notices)
             facts = Facts(accelerator="NPU", steps_inferred=unmarked)
             return Device(id=0, facts=facts, iterations=iterations)
@@ -61,7 +72,7 @@ def _read_summary(part: Part, notices: list[str]) -> Device | None:
 
 
 def _read_timeline(
-    part: Part, options: ReadOptions, notices: list[str], *, expects_marks: bool
+    part: Part, options: ReadOptions, notices: list[Notice], *, expects_marks: bool
 ) -> Device | None:
     """The database comes last among the files, and is tried first: it is the quicker to read."""
     for file in reversed(part.files):
@@ -69,12 +80,13 @@ def _read_timeline(
             if PROFILER_DATABASE.fullmatch(file.name.lower()):
                 return read_database(file, part.files, options, notices)
             if file.name.lower() == TRACE:
-                return read_trace(file, options, notices)
+                return read_trace(file, options, notices, ascend_role)[0]
         except ProfileError as error:
             if expects_marks or not isinstance(error, NoStepsError):
-                notices.append(str(error))
+                notices.append(Notice("unreadable", str(error)))
         except OSError as error:
-            notices.append(f"{file.label}: cannot be read ({error.strerror}).")
+            text = f"{file.label}: cannot be read ({error.strerror})."
+            notices.append(Notice("unreadable", text))
     return None
 
 

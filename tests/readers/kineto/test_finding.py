@@ -6,7 +6,7 @@ import json
 import pytest
 
 from profiling.readers.discovery import discover
-from tests.traces.build import BACKWARD, document, kernel, loop, operator, read_run, values, write
+from tests.readers.traces import BACKWARD, document, kernel, loop, operator, read_run, values, write
 
 
 def identities(run):
@@ -127,3 +127,9 @@ def test_other_files_are_no_traces_and_plain_ones_are_not_opened(tmp_path):
     assert discover(tmp_path, probes=probes)[0] == []
     assert len(json.loads(json.dumps(probes))) >= len(others)
     assert not [key for key in probes if key.endswith((".pt", ".JPG", ".tmp"))]
+
+
+def test_a_later_process_without_a_rank_is_another_run(tmp_path):
+    write(tmp_path / "before.json", loop(pid=7))
+    write(tmp_path / "after.json", loop(first=5000, pid=8))
+    assert [source.name for source in discover(tmp_path)[0]] == ["after.json", "before.json"]

@@ -4,8 +4,7 @@ import pytest
 
 from profiling import summarize
 from profiling.errors import ProfileError
-from tests.runs import run_of
-from tests.traces.build import (
+from tests.readers.traces import (
     EPOCH_US,
     FETCH,
     kernel,
@@ -16,6 +15,7 @@ from tests.traces.build import (
     span,
     values,
 )
+from tests.runs import run_of
 
 
 @pytest.mark.parametrize("cat", ["cpu_op", "user_annotation", "Operator"])
@@ -246,3 +246,21 @@ def test_fetches_with_no_work_between_them_begin_one_inferred_step(tmp_path, ste
     device, _ = read_events(tmp_path, events)
     assert values(device, "duration_ms") == pytest.approx([10 * len(s) for s in steps], abs=1)
     assert device.iterations.to_dict("list").get("epoch_start") == epoch_starts
+
+
+@pytest.mark.parametrize("marks", [True, False])
+@pytest.mark.parametrize("step", ["FcFcFcfbfbfbu", "FfbFfbFfbu"])
+def test_accumulation_is_one_step_and_only_evaluation_is_evaluation(tmp_path, step, marks):
+    steps = [step, step + "PfPfPf", step, step, step]
+    events = [e for e in played(*steps) if marks or not e["name"].startswith("ProfilerStep")]
+    device, _ = read_events(tmp_path, events)
+    assert values(device, "duration_ms") == pytest.approx([10 * len(s) for s in steps], abs=1)
+    assert values(device, "evaluation_wait_ms") == [0, 27, 0, 0, 0]
+    assert values(device, "evaluation_ms") == [0, 59, 0, 0, 0]
+    assert device.loaders["workers"].fillna(-1).tolist() == [-1, 0]
+
+
+def test_marks_around_evaluation_batches_join_the_step_before(tmp_path):
+    device, _ = read_events(tmp_path, played("Ffbu", "Ffbu", "Pf", "Pf", "Ffbu", "Ffbu"))
+    assert values(device, "iteration") == [0, 1, 4, 5]
+    assert values(device, "evaluation_ms") == [0, 39, 0, 0]

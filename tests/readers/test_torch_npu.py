@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from profiling.errors import ProfileError
 from profiling.readers.discovery import discover
-from profiling.readers.torch_npu import database
-from tests.traces.build import EPOCH_US, FETCH, loop, read_run, values, write
+from profiling.readers.torch_npu import profiler_database
+from tests.readers.traces import EPOCH_US, FETCH, loop, read_run, values, write
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=15)
 TIMES = "Computing,Communication(Not Overlapped),Free,Bubble"
@@ -81,7 +81,7 @@ def test_a_lone_timeline_is_an_ordinary_trace(tmp_path):
 
 
 def test_the_database_export_is_read_page_by_page(tmp_path, monkeypatch):
-    monkeypatch.setattr(database, "_ROWS_AT_ONCE", 1)
+    monkeypatch.setattr(profiler_database, "_ROWS_AT_ONCE", 1)
     output = capture(tmp_path)
     write_database(output / "ascend_pytorch_profiler_0.db", PROFILER_TABLES)
     # Step 3 launched more than it can hold, so the timeline's own figures stand.
@@ -179,3 +179,59 @@ def test_a_corrupt_database_gives_steps_or_a_clear_error(tmp_path_factory, page,
         assert len(read_run(path).devices[0].iterations) > 0
     except ProfileError as error:
         assert path.name in str(error)
+
+
+def test_of_two_npus_in_one_table_the_busy_one_is_shown(tmp_path):
+    rows = [(npu, step, 1e3 + 90e3 * (npu == 3), 0, 9e3, 0) for npu in (0, 3) for step in (1, 2)]
+    write_csv(capture(tmp_path) / "step_trace_time.csv", f"Device_id,Step,{TIMES}", rows)
+    run = read_run(tmp_path)
+    assert values(run.devices[0], "compute_ms") == [91, 91]
+    assert [notice.code for notice in run.notices] == ["ignored"]
+
+
+def test_mindspores_step_0_alone_is_the_whole_capture(tmp_path):
+    write_step_times(capture(tmp_path, name="host_1_20250101000000_ascend_ms"), (0, 1, 1, 1, 0))
+    assert read_run(tmp_path).devices[0].facts.steps_inferred
+
+
+MSTX = "MSTX_EVENTS (startNs, endNs, globalTid, message)"
+FETCH_RANGES = [(*ns(at, at + 30), 9, 1) for at in (0, 100, 200)]
+GET_NEXT_TASKS = [(*ns(at, at + 30), 2) for at in (0, 100, 200)]
+
+
+@pytest.mark.parametrize(
+    ("tables", "tasks"),
+    [
+        ({MSTX: FETCH_RANGES}, []),
+        ({MSTX: FETCH_RANGES + [(*ns(100 * n, 100 * n + 100), 9, 10 + n) for n in range(3)]}, []),
+        (
+            {
+                "STEP_TIME (id, startNs, endNs)": [
+                    (n, *ns(100 * n, 100 * n + 100)) for n in range(3)
+                ],
+                MSTX: FETCH_RANGES,
+            },
+            [],
+        ),
+        ({}, GET_NEXT_TASKS),
+    ],
+    ids=["fetch ranges", "step ranges", "step table", "sink mode"],
+)
+def test_mindspores_database_yields_its_steps(tmp_path, tables, tasks):
+    strings = [
+        (1, "dataloader"),
+        (2, "GetNext"),
+        (3, "MatMul"),
+        *((10 + n, f"step {n}") for n in range(3)),
+    ]
+    tables = tables | {
+        "STRING_IDS (id, value)": strings,
+        "TASK (startNs, endNs, globalTaskId)": tasks
+        + [(*ns(at + 30, at + 100), 3) for at in (0, 100, 200)],
+        "COMPUTE_TASK_INFO (globalTaskId, opType)": [(2, 2), (3, 3)],
+    }
+    output = capture(tmp_path, name="host_1_20250101000000_ascend_ms")
+    write_database(output / "ascend_mindspore_profiler_0.db", tables)
+    (device,) = read_run(tmp_path).devices
+    assert values(device, "duration_ms") == [100] * 3
+    assert values(device, "exposed_wait_ms") == [30] * 3

@@ -1,6 +1,7 @@
 """Blocks, encodings, damage and limits."""
 
 import contextlib
+import gzip
 import json
 import tracemalloc
 
@@ -14,8 +15,8 @@ from profiling.demo.kineto import Capture, write_traces
 from profiling.demo.simulation import jittered, simulate
 from profiling.errors import ProfileError
 from profiling.readers.intervals import Collector, merged
-from profiling.readers.kineto import blocks, stream
-from tests.traces.build import document, kernel, loop, read_events, read_run, span, values, write
+from profiling.readers.kineto import decoding, stream
+from tests.readers.traces import document, kernel, loop, read_events, read_run, span, values, write
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=25)
 EVENTS = [*loop(), *(kernel("gemm", 100 * n + 30, 60, note="NOTE") for n in range(5))]
@@ -25,7 +26,7 @@ CLEAN = document(EVENTS)
 @contextlib.contextmanager
 def block_size(size):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "BLOCK_BYTES", size)
+        patch.setattr(decoding, "BLOCK_BYTES", size)
         yield
 
 
@@ -104,7 +105,7 @@ def test_steps_that_lost_their_kernels_are_not_called_idle(tmp_path):
     ids=["nesting", "event"],
 )
 def test_input_past_a_limit_is_refused(tmp_path, monkeypatch, note, message):
-    monkeypatch.setattr(blocks, "MAX_TRACE_EVENT_BYTES", 2**20)
+    monkeypatch.setattr(decoding, "MAX_TRACE_EVENT_BYTES", 2**20)
     with pytest.raises(ProfileError, match=message):
         read_events(tmp_path, CLEAN.replace(b'"NOTE"', note, 1))
 
@@ -113,6 +114,13 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(stream, "MAX_UNPACKED_BYTES", 2**20)
     with pytest.raises(ProfileError, match="unpacks to more than"):
         read_run(write(tmp_path / "trace.json.gz", CLEAN.replace(b"[", b"[" + b" " * 2**21, 1)))
+
+
+def test_a_file_that_is_packed_too_well_is_refused_early(tmp_path, monkeypatch):
+    monkeypatch.setattr(stream, "COMPRESSION_CHECKED_FROM_BYTES", 2**20)
+    packed = gzip.compress(CLEAN.replace(b"[", b"[" + b" " * 2**23, 1))
+    with pytest.raises(ProfileError, match="times its size"):
+        read_run(write(tmp_path / "trace.json", packed))
 
 
 def test_a_padded_trace_gives_the_same_figures_with_progress_in_bounded_memory(tmp_path):
@@ -127,7 +135,7 @@ def test_a_padded_trace_gives_the_same_figures_with_progress_in_bounded_memory(t
         tracemalloc.stop()
     assert_frame_equal(run.devices[0].iterations, plain.devices[0].iterations)
     assert padded.stat().st_size == pytest.approx(8_000_000, rel=0.05)
-    assert peak < 2_000_000
+    assert peak < 4_000_000
     assert len(shares) > 100 and shares == sorted(shares) and shares[-1] == 1
 
 

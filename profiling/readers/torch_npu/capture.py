@@ -1,9 +1,18 @@
-"""Finds one rank's export, and the rank or device that it belongs to."""
+"""Finds one rank's export, its rank or device, and the job's layout from the files beside it."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
 
+from ...errors import ProfileError
+from ...model import Facts
+from ...notices import Notice
 from ..contract import Part
+from ..kineto.stream import whole_number
 from ..sqlite import database_files
+from ..text import read_json
+from ..timeline import iso_time
 from ..tree import File, Folder
 
 TRACE = "trace_view.json"
@@ -15,6 +24,11 @@ PROFILER_INFO = re.compile(r"profiler_info(?:_([0-9]{1,9}))?\.json")
 
 _CAPTURE = re.compile(r"(?P<worker>.+?)(?:_(?P<time>[0-9]{10,20}))?_ascend_(?:pt|ms)", re.I)
 _DEVICE_FOLDER = re.compile(r"device_([0-9]{1,9})")
+_MODES = (
+    ("pipeline", "pipeline_model_parallel_size"),
+    ("model", "tensor_model_parallel_size"),
+    ("data", "data_parallel_size"),
+)
 
 
 def find_parts(folder: Folder) -> list[Part]:
@@ -82,3 +96,53 @@ def _device_without_rank(capture: Folder) -> int:
     if worker is None or capture.parent is None:
         return 0
     return sorted(set(filter(None, map(_worker, capture.parent.folders.values())))).index(worker)
+
+
+def with_metadata(facts: Facts, files: Iterable[File], notices: list[Notice]) -> Facts:
+    for file in files:
+        try:
+            document = read_json(file)
+        except ProfileError as error:
+            notices.append(Notice("unreadable", str(error)))
+            continue
+        if file.name.lower() == METADATA:
+            facts = _with_layout(facts, document)
+        elif facts.collected_at is None:
+            end_ns = whole_number(_section(document, "end_info").get("collectionTimeEnd"), 2**63)
+            facts = replace(facts, collected_at=iso_time(end_ns or 0))
+    return facts
+
+
+def _with_layout(facts: Facts, document: Any) -> Facts:
+    arguments = _section(document, "distributed_args")
+    sizes = {mode: whole_number(arguments.get(key)) or 1 for mode, key in _MODES}
+    world_size = whole_number(arguments.get("world_size"))
+    if default_ranks := _group(document, "default_group").get("global_ranks"):
+        world_size = world_size or (len(default_ranks) if isinstance(default_ranks, list) else None)
+    pipeline = _group(document, "pp")
+    members = pipeline.get("global_ranks")
+    stage = None
+    if isinstance(members, list) and len(members) > 1 and facts.rank in members:
+        stage = members.index(facts.rank)
+    elif sizes["pipeline"] > 1 and world_size and facts.rank is not None:
+        # Without the groups, assume the usual order: consecutive ranks share a stage.
+        stage = facts.rank * sizes["pipeline"] // world_size
+    mode = next((mode for mode, size in sizes.items() if size > 1), None)
+    return replace(
+        facts,
+        world_size=world_size,
+        stage=stage,
+        parallel_mode=mode if stage is None else "pipeline",
+    )
+
+
+def _section(document: Any, key: str) -> dict[str, Any]:
+    section = document.get(key) if isinstance(document, dict) else None
+    return section if isinstance(section, dict) else {}
+
+
+def _group(document: Any, name: str) -> dict[str, Any]:
+    for group in _section(document, "parallel_group_info").values():
+        if isinstance(group, dict) and group.get("group_name") == name:
+            return group
+    return {}

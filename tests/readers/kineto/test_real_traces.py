@@ -9,7 +9,7 @@ import pytest
 from profiling.readers.contract import ReadOptions
 from profiling.readers.discovery import discover
 from profiling.readers.registry import read_part
-from tests.traces.build import read_run, values
+from tests.readers.traces import read_run, values
 
 
 def close(expected):

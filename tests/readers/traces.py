@@ -28,6 +28,14 @@ def kernel(name, start_ms, length_ms, cat="kernel", **args):
     return span(name, start_ms, length_ms, cat, pid=0, **args)
 
 
+def launched(number, call_ms, start_ms, length_ms, call="cudaLaunchKernel"):
+    """A launch of 10 µs and its kernel."""
+    return [
+        span(call, call_ms, 0.01, "cuda_runtime", correlation=number),
+        kernel("gemm", start_ms, length_ms, correlation=number),
+    ]
+
+
 def loop(count=5, first=1, cat="user_annotation", wait_ms=40, marks=True, fetch=FETCH, pid=7):
     """100 ms steps: a fetch, then one operator."""
     events = []
@@ -42,12 +50,14 @@ def loop(count=5, first=1, cat="user_annotation", wait_ms=40, marks=True, fetch=
 
 
 def played(*steps):
-    """Steps as letters of 10 ms each: Fetch, Plain fetch, forward, backward, random seed."""
+    """Steps as letters of 10 ms: Fetch, Plain fetch, forward, backward, copy, update, seed."""
     kinds = {
         "F": (span, FETCH),
         "P": (span, PLAIN_FETCH),
         "f": (operator, "aten::addmm"),
         "b": (operator, BACKWARD),
+        "c": (operator, "aten::copy_"),
+        "u": (span, "Optimizer.step#SGD.step"),
         "r": (operator, "aten::random_"),
     }
     events, at = [], 0

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from profiling import ProfileError, open_run, summarize
-from tests.traces.build import FETCH, document, kernel, loop, operator, span, write
+from tests.readers.traces import FETCH, document, kernel, loop, operator, span, write
 
 
 def summary_of(path):
