@@ -18,7 +18,7 @@ def find_parts(folder: Folder) -> list[Part]:
     """A part per rank, in a start's folder or in the folder of one version 1 loader."""
     loaders = [child for child in folder.folders.values() if LOADER_NAME.fullmatch(child.name)]
     # A start that was renamed still holds the file by which its ranks found it.
-    is_start = loaders and (START_NAME.fullmatch(folder.name) or (folder.path / ".launch").exists())
+    is_start = loaders and (START_NAME.fullmatch(folder.name) or ".launch" in folder.hidden)
     files: dict[int, list[File]] = {}
     fetching = set()
     for holder in (folder, *loaders) if is_start else (folder,):
@@ -31,7 +31,7 @@ def find_parts(folder: Folder) -> list[Part]:
     parts = []
     for rank, own in files.items():
         hints = {"fed_ranks": len(files)} if fetching == {0} and len(files) > 1 else {}
-        if len(own) == 1 and (folder.path / f".rank-{rank}.stopped").exists():
+        if len(own) == 1 and f".rank-{rank}.stopped" in folder.hidden:
             hints["could_not_write"] = True
         parts.append(Part(reader="recording", files=tuple(own), device_id=rank, hints=hints))
     return parts

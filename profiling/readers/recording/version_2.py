@@ -45,8 +45,9 @@ def read_part(part: Part, options: ReadOptions) -> Reading:
     waits = calls.fetches(loop.thrown_away)
     stops = sampling.stop_table(log, calls, waits.wait_ms, ids)
     if len(calls) == 0 and stops is None:
-        cause = "line 1 is damaged, and it holds no step" if log.header is None else None
-        raise ProfileError(f"{file.label}: {cause or 'no step has been recorded yet'}.")
+        if log.header is None and log.lines.count:
+            raise ProfileError(f"{file.label}: line 1 is damaged, and the rest holds no step.")
+        raise ProfileError(f"{file.label}: no step has been recorded yet.")
 
     main = loaders[0] if loaders and 0 not in ids.evaluating else LoaderFacts(id=0)
     device = Device(

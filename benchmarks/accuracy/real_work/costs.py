@@ -1,0 +1,103 @@
+"""The work that a job is slowed by, and a stopwatch on it. `# hot:` marks the right answers."""
+
+import io
+import json
+import multiprocessing
+import os
+import socket
+import socketserver
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+FEATURES = 64
+_RNG = np.random.default_rng(0)
+_NOISE = _RNG.random(4000)
+_WORDS = ["".join(map(chr, _RNG.integers(97, 123, 9))) for _ in range(20)]
+_PIECES = {chr(a) + chr(b) * (b > 96): a * b for a in range(97, 123) for b in range(96, 110)}
+Image.fromarray(_RNG.integers(0, 255, (96, 96, 3), np.uint8)).save(_JPEG := io.BytesIO(), "JPEG")
+
+
+def decode(times):
+    for _ in range(times):
+        Image.open(io.BytesIO(_JPEG.getvalue())).convert("RGB")  # hot: decode
+
+
+def tokenise(times):
+    for word in _WORDS * times:
+        [_PIECES.get(word[at : at + size]) for at in range(9) for size in (2, 1)]  # hot: tokenise
+
+
+def augment(times):
+    """What a dataset does besides, so that the hot line is not all there is."""
+    for _ in range(times):
+        np.sort(_NOISE)
+
+
+def log_gradients(model, times, path):
+    gradients = next(model.parameters()).detach().flatten()
+    for _ in range(times):
+        levels = [gradients.quantile(level).item() for level in (0.01, 0.5, 0.99)]  # hot: log
+    with path.open("a") as file:
+        file.write(json.dumps(levels) + "\n")
+
+
+def times_for(target_ms, work):
+    """How often `work(1)` fits into the time."""
+    work(2)
+    began_s = time.perf_counter()
+    work(10)
+    return max(1, round(target_ms / (100 * (time.perf_counter() - began_s))))
+
+
+class Store:
+    """Another process that answers each request late, as a network disk does."""
+
+    def __init__(self, path, latency_ms):
+        class Answer(socketserver.BaseRequestHandler):
+            def handle(self):
+                while self.request.recv(1):
+                    time.sleep(latency_ms / 1000)
+                    self.request.sendall(b"r")
+
+        self._path, self._connection = str(path), None
+        server = socketserver.ThreadingUnixStreamServer(self._path, Answer)
+        multiprocessing.get_context("fork").Process(
+            target=server.serve_forever, daemon=True
+        ).start()
+
+    def __call__(self, _):
+        if self._connection is None:
+            self._connection = socket.socket(socket.AF_UNIX)
+            self._connection.connect(self._path)
+        self._connection.sendall(b"?")
+        self._connection.recv(1)  # hot: read
+
+
+class Samples:
+    """An indexed dataset. Each sample adds its time in the hot line, and in all, to a file."""
+
+    def __init__(self, count, cost, sample_ms, hot_share, scratch, stopwatch=None):
+        self._count, self._cost = count, None
+        if cost == "read":
+            self._cost, self._times = Store(Path(scratch, "store"), hot_share * sample_ms), 1
+        elif cost:
+            self._cost = {"decode": decode, "tokenise": tokenise}[cost]
+            self._times = times_for(hot_share * sample_ms, self._cost)
+        self._other_times = times_for((1 - hot_share) * sample_ms, augment)
+        self._stopwatch = stopwatch and os.open(stopwatch, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+
+    def __len__(self):
+        return self._count
+
+    def __getitem__(self, index):
+        if self._cost:
+            began_s = time.perf_counter()
+            self._cost(self._times)
+            hot_s = time.perf_counter() - began_s
+            augment(self._other_times)
+            if self._stopwatch:
+                os.write(self._stopwatch, b"%f %f\n" % (hot_s, time.perf_counter() - began_s))
+        return {"x": np.full(FEATURES, index % 7, np.float32), "labels": np.float32(index % 2)}
