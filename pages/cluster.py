@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import streamlit as st
 
-from profiling.analysis.cluster import align
+from profiling.analysis.ranks import align
 from profiling.analysis.steps import main_steps
 from profiling.charts.listings import devices_table
 from profiling.charts.rank_charts import (

@@ -245,12 +245,14 @@ def column(table: pd.DataFrame | None, name: str) -> Floats | None:
     return values
 
 
-def long_tables(devices: Iterable[Device], with_edits: bool = False) -> dict[str, pd.DataFrame]:
+def long_tables(
+    devices: Iterable[Device], with_edits: bool = False, names: Iterable[str] = TABLES
+) -> dict[str, pd.DataFrame]:
     """The devices' tables one below the other. Slices of one run give its tables, uncopied."""
     devices = sorted(devices, key=lambda device: device.id)
     whole = _tables_behind(devices)
     tables = {}
-    for name in TABLES:
+    for name in names:
         if whole is not None and not (with_edits and any(name in vars(d) for d in devices)):
             table = whole.get(name)
         else:
@@ -335,9 +337,9 @@ def _cut(device: _Slice, name: str) -> pd.DataFrame | None:
     for label in table.columns[table.iloc[0].isna().to_numpy()]:
         if table[label].isna().all():  # another device's column
             del table[label]
-    for label, dtype in table.dtypes.items():
+    for label, dtype in zip(table.columns, table.dtypes, strict=True):
         if isinstance(dtype, pd.Int64Dtype | pd.BooleanDtype) and not table[label].hasnans:
-            table[label] = table[label].to_numpy(dtype.numpy_dtype)
+            table[label] = table[label].to_numpy(bool if dtype.kind == "b" else np.int64)
     return table
 
 

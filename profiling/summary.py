@@ -1,39 +1,78 @@
-"""A run's verdict, figures and findings as plain JSON types. Schema 1: keys are only added."""
+"""A diagnosis and a comparison as plain JSON types. Schema 1: keys are only added."""
 
+from dataclasses import asdict
 from typing import Any
 
-from .analysis.figures import device_figures
+import numpy as np
+
+from . import wording
+from .analysis.estimates import Estimate
+from .analysis.figures import device_queue_counts, latency, queue_counts
 from .analysis.slowest import SlowStep, long_gaps, slowest_steps
 from .analysis.steps import steps_by_model
-from .diagnosis import Diagnosis, Finding, diagnose
-from .model import Device, Run
+from .analysis.workers import loader_row, worker_time
+from .diagnosis import Comparison, Diagnosis, Finding, diagnose
+from .model import Device, Run, column
 
 SCHEMA = 1
 
 
 def summarize(run: Run) -> dict[str, Any]:
     """What `stallscope summary --json` prints. Unknown is None."""
+    run = run.as_it_is_now()
     return summary_of(run, diagnose(run), run.devices)
 
 
 def summary_of(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) -> dict[str, Any]:
+    hang_keys = ("device", "worker", "since_s", "file", "line", "function")
     return {
         "schema": SCHEMA,
         "run": run.name,
         "verdict": diagnosis.verdict,
         "tentative": diagnosis.tentative,
-        "sentence": diagnosis.sentence,
-        "next_action": diagnosis.next_action,
+        "sentence": wording.sentence(diagnosis),
+        "next_action": wording.next_action(diagnosis),
         "devices": [_device(device, diagnosis) for device in devices],
         "findings": [_finding(finding) for finding in diagnosis.findings],
-        "notices": list(run.notices),
+        "hang": diagnosis.hang and {key: getattr(diagnosis.hang, key) for key in hang_keys},
+        "notices": [str(notice) for notice in run.notices],
+        "notice_codes": [getattr(notice, "code", None) for notice in run.notices],
+    }
+
+
+def comparison_summary(comparison: Comparison) -> dict[str, Any]:
+    """What `stallscope compare --json` prints."""
+    before, after = comparison.before, comparison.after
+    return {
+        "schema": SCHEMA,
+        "a": before.name,
+        "b": after.name,
+        "verdict": comparison.verdict,
+        "sentence": wording.comparison_sentence(comparison),
+        "too_few_steps": comparison.abstains,
+        "step_time_change": _interval(comparison.step_time_change),
+        "time_per_sample_change": _interval(comparison.sample_time_change),
+        "samples_per_second": {"a": before.samples_per_second, "b": after.samples_per_second},
+        "through": comparison.main_source,
+        "step_ms_change_by_cause": {s: _interval(e) for s, e in comparison.sources_ms.items()},
+        "measures": {
+            m.key: {"a": m.before, "b": m.after, "change": _interval(m.change)}
+            for m in comparison.measures
+        },
+        "findings": {
+            name: [{"cause": f.cause, "pattern": f.pattern} for f in findings]
+            for name, findings in (
+                comparison.finding_groups() | {"undecided": comparison.undecided}
+            ).items()
+        },
+        "caveat": wording.CAVEAT,
     }
 
 
 def _device(device: Device, diagnosis: Diagnosis) -> dict[str, Any]:
-    figures = device_figures(device)
-    timing, wait, queue = figures.timing, figures.get_next, figures.device_queue
-    models = steps_by_model(device)
+    timing, wait = diagnosis.timings[device.id], latency(column(device.fetches, "wait_ms"))
+    on_device = queue_counts(column(device.fetches, "queue_level"))
+    queue, models = device_queue_counts(device.batches), steps_by_model(device)
     slowest = [step for steps in models for step in slowest_steps(steps)]
     return {
         "id": device.id,
@@ -41,9 +80,13 @@ def _device(device: Device, diagnosis: Diagnosis) -> dict[str, Any]:
         "stage": device.facts.stage,
         "iterations": timing.iterations or None,
         "mean_step_ms": timing.mean_step_ms,
+        "samples": timing.samples,
+        "samples_per_second": timing.samples_per_second,
         "wait_share": timing.wait_share,
         "exposed_wait_share": timing.exposed_wait_share,
         "budget": timing.budget,
+        "activities": timing.activities,
+        "loaders": _loaders(device, timing.wall_ms),
         "get_next": {
             "count": wait and wait.count,
             "mean_ms": wait and wait.mean_ms,
@@ -51,7 +94,7 @@ def _device(device: Device, diagnosis: Diagnosis) -> dict[str, Any]:
             "p95_ms": wait and wait.p95_ms,
             "p99_ms": wait and wait.p99_ms,
             "max_ms": wait and wait.max_ms,
-            "empty_batches": figures.get_next_queue and figures.get_next_queue.empty,
+            "empty_batches": on_device and on_device.empty,
         },
         "device_queue": {
             "batches": queue and queue.batches,
@@ -62,6 +105,28 @@ def _device(device: Device, diagnosis: Diagnosis) -> dict[str, Any]:
         "slowest": [_step(step) for step in diagnosis.with_culprits(device, slowest)],
         "long_gaps": [_step(step) for steps in models for step in long_gaps(steps)],
     }
+
+
+def _loaders(device: Device, wall_ms: float | None) -> list[dict[str, Any]]:
+    if device.loaders is None:
+        return []
+    ids, wait_ms = column(device.fetches, "loader"), column(device.fetches, "wait_ms")
+    found = []
+    for id_ in device.loaders["id"].tolist():
+        row, time = loader_row(device, id_), worker_time(device, id_)
+        share = None
+        if wall_ms and ids is not None and wait_ms is not None and (ids == id_).any():
+            share = min(float(np.nansum(wait_ms[ids == id_])) / wall_ms, 1.0)
+        found.append(
+            {
+                "name": row.get("name"),
+                "activity": row.get("activity"),
+                "wait_share": share,
+                "workers": int(float(str(row["workers"]))) if "workers" in row else None,
+                "worker_time": time and asdict(time),
+            }
+        )
+    return found
 
 
 def _step(step: SlowStep) -> dict[str, Any]:
@@ -88,7 +153,20 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "cost_share": finding.cost_share,
         "share_after_warm_up": None if finding.pattern == "warm_up" else finding.running_share,
         "device_hours_per_day": finding.device_hours_per_day,
-        "evidence": finding.evidence,
-        "advice": finding.cure,
-        "will_not_help": finding.will_not_help,
+        "activity": finding.activity,
+        "limit": finding.limit and finding.limit.kind,
+        "upper_bound": finding.upper_bound,
+        "hot_lines": [
+            {"file": hot.file, "line": hot.line, "function": hot.function, "share": hot.share}
+            for hot in finding.hot_lines
+        ],
+        "evidence": wording.evidence(finding),
+        "advice": wording.cure(finding),
+        "will_not_help": wording.will_not_help(finding),
     }
+
+
+def _interval(estimate: Estimate | None) -> dict[str, float | None] | None:
+    if estimate is None:
+        return None
+    return {"estimate": estimate.value, "low": estimate.low, "high": estimate.high}

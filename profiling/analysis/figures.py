@@ -1,15 +1,16 @@
 """One device's headline figures, over all its steps or a range of them."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from ..model import Device, Floats, column
+from ..model import Device, Flags, Floats, column
 from .steps import (
+    ACTIVITIES,
     CAUSES,
-    Cause,
+    Activity,
+    BudgetPart,
     StepRange,
     Steps,
     main_steps,
@@ -18,7 +19,6 @@ from .steps import (
     timed_steps,
 )
 
-BudgetPart = Cause | Literal["unmeasured"]
 Budget = dict[BudgetPart, float | None]
 
 
@@ -49,13 +49,18 @@ class QueueCounts:
 class Timing:
     """Where the wall time of some steps went."""
 
-    iterations: int
-    wall_ms: float | None
-    mean_step_ms: float | None
-    wait_share: float | None
-    exposed_wait_share: float | None
-    budget: Budget
-    sees_accelerator: bool
+    iterations: int = 0
+    wall_ms: float | None = None
+    mean_step_ms: float | None = None
+    wait_share: float | None = None
+    exposed_wait_share: float | None = None
+    budget: Budget = field(default_factory=lambda: dict.fromkeys((*CAUSES, "unmeasured")))
+    sees_accelerator: bool = False
+    samples: int | None = None  # trained on
+    samples_per_second: float | None = None  # of wall time
+    activities: dict[Activity, float | None] = field(
+        default_factory=lambda: dict.fromkeys(ACTIVITIES)
+    )
 
 
 @dataclass(frozen=True)
@@ -87,16 +92,73 @@ def device_figures(
 def timing(models: list[Steps], main: Steps | None) -> Timing:
     """Shares over all the models' wall time; the step time is the main model's."""
     models = [steps for steps in models if len(steps)]
-    wall_ms = sum(steps.wall_ms for steps in models)
-    return Timing(
-        iterations=sum(len(steps) for steps in models),
-        wall_ms=wall_ms if models else None,
-        mean_step_ms=float(main.duration_ms.mean()) if main else None,
-        wait_share=_share_where_known(models, "wait_ms"),
-        exposed_wait_share=_share_where_known(models, "exposed_wait_ms"),
-        budget=_budget(models, wall_ms),
-        sees_accelerator=any(steps.sees_accelerator for steps in models),
-    )
+    if not models:
+        return Timing()
+    is_main = [main is not None and steps.model == main.model for steps in models]
+    whole = models[0] if len(models) == 1 else Steps(None, pd.concat([s.table for s in models]))
+    return timings(whole, np.repeat(is_main, [len(steps) for steps in models]))[0]
+
+
+def timings(steps: Steps, is_main: Flags, counted: Flags | None = None) -> list[Timing]:
+    """One for each device of a long table, over all of its rows or those that are `counted`."""
+    if not len(steps):
+        return []
+
+    def total(values: Floats | Flags) -> Floats:
+        own = values if counted is None else values * counted
+        return np.add.reduceat(own, steps.firsts, dtype=np.float64)
+
+    def ratio(part: Floats, whole: Floats, seen: Flags | bool = True) -> list[float | None]:
+        values = np.divide(part, whole, out=np.full(len(whole), np.nan), where=(whole > 0) & seen)
+        return [None if value != value else value for value in values.tolist()]
+
+    def per_ms_where_known(name: str) -> list[float | None]:
+        """Steps whose value is unknown stay out of both sums, so a cut file dilutes nothing."""
+        values = steps.column(name)
+        if values is None:
+            return [None] * len(wall_ms)
+        known = ~np.isnan(values)
+        return ratio(total(np.where(known, values, 0.0)), total(steps.span_ms * known))
+
+    wall_ms, counts = total(steps.span_ms), total(np.ones(len(steps), dtype=bool))
+    part_ms = {part: total(time_ms) for part, time_ms in steps.activity_parts.items()}
+
+    def share(name: Activity | BudgetPart, seen: Flags | bool) -> list[float | None]:
+        own_ms = sum((ms for part, ms in part_ms.items() if name in part), start=0 * wall_ms)
+        return [None if s is None else round(s, 12) for s in ratio(own_ms, wall_ms, seen)]
+
+    budgets: dict[BudgetPart, list[float | None]] = {
+        cause: share(cause, steps.sees.get(cause, False)) for cause in CAUSES
+    }
+    budgets["unmeasured"] = share("unmeasured", True)
+    evaluates = steps.recorded("evaluation_ms") | steps.recorded("evaluation_wait_ms")
+    saves = steps.recorded("checkpoint_ms")
+    told_apart = {"training": evaluates | saves, "evaluation": evaluates, "checkpoint": saves}
+    activities = {name: share(name, told_apart[name]) for name in ACTIVITIES}
+    step_ms = ratio(total(steps.duration_ms * is_main), total(is_main))
+    waits, exposed, per_ms = map(per_ms_where_known, ("wait_ms", "exposed_wait_ms", "samples"))
+    known_samples = steps.known("samples")
+    samples = 0 * wall_ms if known_samples is None else total(known_samples)
+    seen = steps.recorded("compute_ms").tolist()
+    return [
+        Timing(
+            iterations=int(counts[at]),
+            wall_ms=float(wall_ms[at]) if counts[at] else None,
+            mean_step_ms=step_ms[at],
+            wait_share=_at_most_all(waits[at]),
+            exposed_wait_share=_at_most_all(exposed[at]),
+            budget={name: shares[at] for name, shares in budgets.items()},
+            sees_accelerator=seen[at],
+            samples=None if per_ms[at] is None else round(samples[at]),
+            samples_per_second=None if (rate := per_ms[at]) is None else 1000 * rate,
+            activities={name: shares[at] for name, shares in activities.items()},
+        )
+        for at in range(len(wall_ms))
+    ]
+
+
+def _at_most_all(share: float | None) -> float | None:
+    return None if share is None else min(share, 1.0)
 
 
 def latency(times_ms: Floats | None) -> Latency | None:
@@ -143,6 +205,8 @@ def batches_of(
     batches, fetches = device.batches, device.fetches
     if batches is None:
         return None
+    if "iteration" in batches:
+        return rows_between(batches, "iteration", step_range)
     if fetches is None or len(fetches) != len(batches) or fetches["iteration"].hasnans:
         return rows_between(batches.assign(iteration=batches["batch"]), "iteration", step_range)
     batches = batches.assign(iteration=fetches["iteration"].to_numpy())
@@ -157,26 +221,3 @@ def _without_unknown(values: Floats | None) -> Floats | None:
     unknown = np.isnan(values)
     known = values[~unknown] if unknown.any() else values
     return known if len(known) else None
-
-
-def _share_where_known(models: list[Steps], name: str) -> float | None:
-    """Steps whose value is unknown stay out of both sums, so a cut file dilutes nothing."""
-    total_ms = wall_ms = 0.0
-    for steps in models:
-        if (values := steps.column(name)) is not None:
-            known = ~np.isnan(values)
-            total_ms += float(values.sum(where=known))
-            wall_ms += float(steps.span_ms.sum(where=known))
-    return min(total_ms / wall_ms, 1.0) if wall_ms > 0 else None
-
-
-def _budget(models: list[Steps], wall_ms: float) -> Budget:
-    budget: Budget = dict.fromkeys((*CAUSES, "unmeasured"))
-    if wall_ms <= 0:
-        return budget
-    for cause in CAUSES:
-        sums_ms = [float(steps.parts[cause].sum()) for steps in models if cause in steps.parts]
-        budget[cause] = round(sum(sums_ms) / wall_ms, 12) if sums_ms else None
-    rest = 1.0 - sum(share or 0.0 for share in budget.values())
-    budget["unmeasured"] = rest if rest > 1e-9 else 0.0
-    return budget

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from ..model import column
+
 # Queue use falls by at least this much across an operator that holds the pipeline up.
 _CLEAR_DROP = 0.1
 
@@ -35,7 +37,11 @@ def bottleneck_operator(operators: pd.DataFrame | None) -> int | None:
     A source can always read, so its input counts as full. Healthy pipelines show such a drop
     too: ask only once a wait is established.
     """
-    if operators is None or "queue_use" not in operators:
+    if operators is None:
+        return None
+    if (own_ms := column(operators, "own_ms")) is not None:  # measured, so no queue is needed
+        return int(operators["id"].iloc[np.nanargmax(own_ms)]) if (own_ms > 0).any() else None
+    if "queue_use" not in operators:
         return None
     inputs, depth = inputs_by_id(operators), depths(operators)
     use = {

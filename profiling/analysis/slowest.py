@@ -1,11 +1,12 @@
 """The slowest steps of a model, and the long gaps that a ranking by duration cannot see."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ..model import Ints
-from .ranking import top_rows
+from ..model import Floats, Ints
 from .steps import Cause, Steps
 
 # Against the median step: a slow step stands out from here, and a gap is long from here.
@@ -43,28 +44,39 @@ def long_gaps(steps: Steps, count: int = 5) -> list[SlowStep]:
     return _described(steps, rows, excess_ms[rows])
 
 
-def _described(steps: Steps, rows: Ints, excess_ms: np.ndarray) -> list[SlowStep]:
-    causes = list(steps.parts)
-    growth_ms = np.array([steps.parts[c][rows] - steps.median_parts_ms[c] for c in causes])
-    found = []
-    for position, row in enumerate(rows):
-        cause = None
-        if causes:
-            grown_ms = growth_ms[:, position]
-            if grown_ms.max() <= 0:
-                grown_ms = np.array([steps.parts[c][row] for c in causes])
-            # Growth in the unmeasured time has no known cause.
-            if grown_ms.max() > 0 and grown_ms.max() >= excess_ms[position] / (len(causes) + 1):
-                cause = causes[int(grown_ms.argmax())]
-        found.append(
-            SlowStep(
-                model=steps.model,
-                iteration=int(steps.numbers[row]),
-                duration_ms=float(steps.duration_ms[row]),
-                gap_ms=None if steps.gap_ms is None else float(steps.gap_ms[row]),
-                excess_ms=float(excess_ms[position]),
-                cause=cause,
-                stands_out=bool(excess_ms[position] > _STANDS_OUT * steps.median_duration_ms),
-            )
+def top_rows(durations: NDArray[Any], count: int = 5) -> Ints:
+    """The rows with fewer than `count` strictly longer ones: longest first, ties in row order."""
+    known = durations[~np.isnan(durations)] if durations.dtype.kind == "f" else durations
+    if len(known) == 0 or count < 1:
+        return np.empty(0, dtype=np.int64)
+    position = max(len(known) - count, 0)
+    rows = np.flatnonzero(durations >= np.partition(known, position)[position])
+    return rows[np.argsort(-durations[rows], kind="stable")]
+
+
+def _described(steps: Steps, rows: Ints, excess_ms: Floats) -> list[SlowStep]:
+    return [
+        SlowStep(
+            model=steps.model,
+            iteration=int(steps.numbers[row]),
+            duration_ms=float(steps.duration_ms[row]),
+            gap_ms=None if steps.gap_ms is None else float(steps.gap_ms[row]),
+            excess_ms=over_ms,
+            cause=_cause(steps, row, over_ms),
+            stands_out=over_ms > _STANDS_OUT * steps.median_duration_ms,
         )
-    return found
+        for row, over_ms in zip(rows.tolist(), excess_ms.tolist(), strict=True)
+    ]
+
+
+def _cause(steps: Steps, row: int, excess_ms: float) -> Cause | None:
+    """The part that grew most, or the largest in a step like any other."""
+    time_ms = {cause: float(part[row]) for cause, part in steps.parts.items()}
+    grown_ms = {cause: own_ms - steps.median_parts_ms[cause] for cause, own_ms in time_ms.items()}
+    if excess_ms <= 0 and max(grown_ms.values(), default=0) <= 0:
+        grown_ms = time_ms
+    cause = max(grown_ms, key=lambda cause: grown_ms[cause], default=None)
+    # Growth in the unmeasured time has no known cause.
+    if cause is None or grown_ms[cause] <= max(excess_ms, 0) / (len(grown_ms) + 1):
+        return None
+    return cause

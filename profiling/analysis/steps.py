@@ -1,5 +1,6 @@
-"""A device's iterations as arrays, with each step's time split by cause."""
+"""Iterations as arrays, with each step's time split by activity and cause."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -8,17 +9,21 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from ..model import Device, Floats, Ints, column
+from ..model import Device, Flags, Floats, Ints, column, long_tables
 
 Cause = Literal["input", "transfer", "compute", "communication", "idle"]
 CAUSES: tuple[Cause, ...] = ("compute", "communication", "transfer", "input", "idle")
+Activity = Literal["training", "evaluation", "checkpoint"]
+ACTIVITIES: tuple[Activity, ...] = ("training", "evaluation", "checkpoint")
+BudgetPart = Cause | Literal["unmeasured"]
+Part = tuple[Activity, BudgetPart]
 
 StepRange = tuple[int, int]  # first and last iteration number
 
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """One model's steps on one device.
+    """Rows of `iterations`: as a rule, one model's on one device.
 
     `parts` holds the causes that the profile can see. In every step they sum to at most
     `span_ms`, and the rest is unmeasured. Without a view of the accelerator, `compute` is all
@@ -28,12 +33,18 @@ class Steps:
     model: int | None
     table: pd.DataFrame = field(repr=False)
     overlay: bool = False
+    whole: "Steps | None" = field(default=None, repr=False)  # that a range was taken from
 
     def __len__(self) -> int:
         return len(self.table)
 
     def column(self, name: str) -> Floats | None:
         return column(self.table, name)
+
+    def known(self, name: str) -> Floats | None:
+        """A column with 0 for unknown values, for sums and differences."""
+        values = self.column(name)
+        return values if values is None or not np.isnan(values).any() else np.nan_to_num(values)
 
     @cached_property
     def numbers(self) -> Ints:
@@ -45,12 +56,13 @@ class Steps:
 
     @cached_property
     def gap_ms(self) -> Floats | None:
-        return _known(self.column("gap_ms"))
+        return self.known("gap_ms")
 
     @cached_property
     def span_ms(self) -> Floats:
-        """Each step with the gap before it."""
-        return self.duration_ms if self.gap_ms is None else self.duration_ms + self.gap_ms
+        """Each step with the gap before it, and the last one with what follows it."""
+        around_ms = (part for part in (self.gap_ms, self.known("tail_ms")) if part is not None)
+        return sum(around_ms, start=self.duration_ms)
 
     @cached_property
     def wall_ms(self) -> float:
@@ -61,12 +73,44 @@ class Steps:
         return self.column("wait_ms")
 
     @cached_property
+    def firsts(self) -> Ints:
+        """Each device's first row. There are several only in a long table."""
+        if "device" not in self.table or not len(self):
+            return np.zeros(min(len(self), 1), dtype=np.int64)
+        owners = self.table["device"].to_numpy()
+        return np.flatnonzero(np.r_[True, owners[1:] != owners[:-1]])
+
+    def recorded(self, name: str) -> Flags:
+        """For each device, whether any of its steps has this column."""
+        values = self.column(name)
+        if values is None:
+            return np.zeros(len(self.firsts), dtype=bool)
+        return np.logical_or.reduceat(~np.isnan(values), self.firsts)
+
+    def per_step(self, per_device: np.ndarray) -> np.ndarray:
+        return np.repeat(per_device, np.diff(self.firsts, append=len(self)))
+
+    @cached_property
     def sees_accelerator(self) -> bool:
         return self.column("compute_ms") is not None
 
     @cached_property
     def parts(self) -> dict[Cause, Floats]:
-        return _split(self)
+        return self._split[0]
+
+    @property
+    def sees(self) -> dict[Cause, Flags]:
+        """For each cause, the devices whose profile can tell it."""
+        return self._split[1]
+
+    @cached_property
+    def _split(self) -> tuple[dict[Cause, Floats], dict[Cause, Flags]]:
+        return _by_cause(self)
+
+    @cached_property
+    def activity_parts(self) -> dict[Part, Floats]:
+        """Sums to `span_ms` in every step."""
+        return _by_activity(self)
 
     @cached_property
     def median_duration_ms(self) -> float:
@@ -74,12 +118,15 @@ class Steps:
 
     @cached_property
     def median_parts_ms(self) -> dict[Cause, float]:
-        return {cause: float(np.median(part)) for cause, part in self.parts.items()}
+        """Of the whole run: in a range of slow steps, their cause must not become the usual."""
+        usual = self.whole or self
+        return {cause: float(np.median(part)) for cause, part in usual.parts.items()}
 
     def between(self, step_range: StepRange | None) -> "Steps":
         if step_range is None:
             return self
-        return Steps(self.model, rows_between(self.table, "iteration", step_range), self.overlay)
+        table = rows_between(self.table, "iteration", step_range)
+        return Steps(self.model, table, self.overlay, self.whole or self)
 
 
 _BY_DEVICE: WeakKeyDictionary[Device, tuple[Steps, ...]] = WeakKeyDictionary()
@@ -102,6 +149,25 @@ def main_steps(device: Device) -> Steps | None:
     """The model that takes the most time: the training loop. A one-off graph never is."""
     models = timed_steps(device)
     return max(models, key=lambda steps: (len(steps) > 1, steps.wall_ms), default=None)
+
+
+def all_steps(devices: Iterable[Device]) -> tuple[Steps, Flags]:
+    """`timed_steps` of all devices as one long table, and which rows are their `main_steps`."""
+    table = long_tables(devices, names=("iterations",)).get("iterations")
+    if table is None:
+        table = pd.DataFrame({"device": [], "iteration": [], "duration_ms": []})
+    steps = Steps(None, table)
+    if (overlay := steps.known("overlay")) is not None:
+        only_overlaid = np.logical_and.reduceat(overlay == 1, steps.firsts)
+        steps = Steps(None, table[(overlay != 1) | steps.per_step(only_overlaid)])
+    models = steps.known("model")
+    if models is None or models.min() == models.max():
+        return steps, np.ones(len(steps), dtype=bool)
+    groups = pd.Series(steps.span_ms).groupby([steps.table["device"].to_numpy(), models])
+    totals = pd.DataFrame({"repeats": groups.size() > 1, "wall_ms": groups.sum()})
+    main = totals.sort_values(["repeats", "wall_ms"], ascending=False, kind="stable")
+    main_models = main.groupby(level=0).head(1).sort_index().index.get_level_values(1)
+    return steps, models == steps.per_step(main_models.to_numpy())
 
 
 def rows_between(table: pd.DataFrame, name: str, bounds: StepRange | None) -> pd.DataFrame:
@@ -128,41 +194,75 @@ def _group(iterations: pd.DataFrame | None) -> tuple[Steps, ...]:
     return tuple(groups)
 
 
-def _known(values: Floats | None) -> Floats | None:
-    if values is None or not np.isnan(values).any():
-        return values
-    return np.nan_to_num(values)
-
-
-def _split(steps: Steps) -> dict[Cause, Floats]:
+def _by_cause(steps: Steps) -> tuple[dict[Cause, Floats], dict[Cause, Flags]]:
     """Hands out each step's time, surest claim first, so that overlaps count once."""
     left_ms = steps.span_ms.copy()
     parts: dict[Cause, Floats] = {}
+    sees: dict[Cause, Flags] = {}
 
-    def claim(cause: Cause, wanted_ms: Floats | None) -> None:
-        if wanted_ms is not None:
-            granted_ms = np.fmin(np.fmax(wanted_ms, 0), left_ms)
-            np.subtract(left_ms, granted_ms, out=left_ms)
-            parts[cause] = parts[cause] + granted_ms if cause in parts else granted_ms
+    def claim(cause: Cause, wanted_ms: Floats | None, devices: Flags) -> None:
+        if wanted_ms is None or not devices.any():
+            return
+        granted_ms = np.fmin(np.fmax(wanted_ms, 0), left_ms)
+        if not devices.all():
+            granted_ms *= steps.per_step(devices)
+        np.subtract(left_ms, granted_ms, out=left_ms)
+        parts[cause] = parts[cause] + granted_ms if cause in parts else granted_ms
+        sees[cause] = sees.get(cause, False) | devices
 
-    exposed_ms = steps.column("exposed_wait_ms")
-    cost_ms = steps.wait_ms if exposed_ms is None else exposed_ms
-    held_ms = _known(steps.column("transfer_wait_ms"))
-    claim("transfer", held_ms)
-    claim("input", cost_ms if cost_ms is None or held_ms is None else cost_ms - held_ms)
-    claim("input", steps.column("loader_start_ms"))
-    claim("transfer", steps.column("transfer_ms"))
-    claim("communication", steps.column("communication_ms"))
+    def claim_column(cause: Cause, name: str) -> None:
+        claim(cause, steps.column(name), steps.recorded(name))
 
-    if steps.sees_accelerator:
-        claim("compute", steps.column("compute_ms"))
-        idle_ms = steps.column("idle_ms")
-        if idle_ms is not None:
-            claim("idle", np.where(np.isnan(idle_ms), steps.span_ms - steps.duration_ms, left_ms))
-    else:
-        if steps.model is not None:
-            # A graph's steps are marked on the accelerator, so between them it is idle.
-            claim("idle", steps.gap_ms)
-        if cost_ms is not None:
-            claim("compute", np.where(np.isnan(cost_ms), 0.0, left_ms))
+    wait_ms, exposed_ms = steps.wait_ms, steps.column("exposed_wait_ms")
+    if exposed_ms is not None:
+        wait_ms = (
+            exposed_ms if wait_ms is None else np.where(np.isnan(exposed_ms), wait_ms, exposed_ms)
+        )
+    has_wait = steps.recorded("wait_ms") | steps.recorded("exposed_wait_ms")
+    claim_column("transfer", "transfer_wait_ms")
+    claim("input", None if wait_ms is None else wait_ms - parts.get("transfer", 0.0), has_wait)
+    claim_column("input", "loader_start_ms")
+    claim_column("input", "resume_ms")
+    claim_column("transfer", "transfer_ms")
+    claim_column("communication", "communication_ms")
+    claim_column("compute", "compute_ms")
+
+    seen = steps.recorded("compute_ms")
+    if (idle_ms := steps.column("idle_ms")) is not None:
+        # Where a step's kernels were lost, only the time around it is known to be idle.
+        idle_ms = np.where(np.isnan(idle_ms), steps.span_ms - steps.duration_ms, left_ms)
+        claim("idle", idle_ms, seen & steps.recorded("idle_ms"))
+    # A graph's steps are marked on the accelerator, so between them it is idle.
+    claim("idle", steps.gap_ms, ~seen & steps.recorded("model"))
+    if wait_ms is not None:
+        claim("compute", np.where(np.isnan(wait_ms), 0.0, left_ms), ~seen & has_wait)
+    return parts, sees
+
+
+def _by_activity(steps: Steps) -> dict[Part, Floats]:
+    """All is training but what the profile marks as evaluating or saving."""
+    parts: dict[Part, Floats] = {("training", cause): ms for cause, ms in steps.parts.items()}
+    unmeasured_ms = (steps.span_ms - sum(steps.parts.values())).clip(0)
+    if (unmeasured_ms > 1e-9 * steps.span_ms).any():
+        parts["training", "unmeasured"] = unmeasured_ms
+
+    def move(activity: Activity, wanted_ms: Floats | None, *causes: BudgetPart) -> None:
+        for cause in causes:
+            if wanted_ms is not None and wanted_ms.any() and ("training", cause) in parts:
+                moved_ms = np.minimum(wanted_ms.clip(0), parts["training", cause])
+                parts["training", cause] = parts["training", cause] - moved_ms
+                parts[activity, cause] = parts.get((activity, cause), 0.0) + moved_ms
+                wanted_ms = wanted_ms - moved_ms
+
+    waited_ms = steps.known("evaluation_wait_ms")
+    wait_ms, exposed_ms = steps.wait_ms, steps.column("exposed_wait_ms")
+    if waited_ms is not None and wait_ms is not None and exposed_ms is not None:
+        exposed = np.divide(exposed_ms, wait_ms, out=np.ones(len(steps)), where=wait_ms > 0)
+        waited_ms = waited_ms * np.nan_to_num(exposed, nan=1.0)
+    move("evaluation", waited_ms, "input")
+    move("evaluation", steps.known("evaluation_start_ms"), "input")
+    move("checkpoint", steps.known("checkpoint_ms"), "idle", "compute", "unmeasured")
+    if (evaluation_ms := steps.known("evaluation_ms")) is not None:
+        rest_ms = evaluation_ms - parts.get(("evaluation", "input"), 0.0)
+        move("evaluation", rest_ms, "compute", "idle", "communication", "unmeasured")
     return parts

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import plotly.graph_objects as go
 
-from ..analysis.figures import BudgetPart, Timing
-from ..analysis.steps import CAUSES
+from ..analysis.figures import Timing
+from ..analysis.steps import CAUSES, BudgetPart
 from ..quantities import whole_percent
 from ..wording import capitalized, cause_name
 from .drawing import COLORS, new_figure

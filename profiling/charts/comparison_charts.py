@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 from ..diagnosis import Comparison, Measure
 from ..model import Floats
 from ..quantities import UNKNOWN, duration, percent
-from ..wording import capitalized
+from ..wording import capitalized, source_name
 from .drawing import COLORS, new_figure
 from .step_charts import add_histograms
 
@@ -24,7 +24,7 @@ def overlaid_distributions(comparison: Comparison) -> dict[str, go.Figure]:
 
 def sources_sentence(comparison: Comparison) -> str:
     parts = [
-        f"{comparison.source_name(source)} {'−' if change.value < 0 else '+'}"
+        f"{source_name(comparison, source)} {'−' if change.value < 0 else '+'}"
         + duration(abs(change.value))
         for source, change in comparison.sources_ms.items()
         if abs(change.value) >= _LEAST_TOLD_MS
@@ -37,7 +37,7 @@ def sources_chart(comparison: Comparison) -> go.Figure:
     sources = comparison.sources_ms
     figure = new_figure("Change per step, B − A (ms)", height=90 + 42 * len(sources))
     figure.add_bar(
-        y=[capitalized(comparison.source_name(source)) for source in sources],
+        y=[capitalized(source_name(comparison, source)) for source in sources],
         x=[change.value for change in sources.values()],
         orientation="h",
         marker_color=[COLORS[source] for source in sources],

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from ..analysis.figures import device_figures
-from ..analysis.ranking import top_rows
-from ..analysis.slowest import SlowStep
+from ..analysis.slowest import SlowStep, top_rows
 from ..analysis.steps import CAUSES, Steps, main_steps, steps_by_model
 from ..diagnosis import Diagnosis
 from ..model import Device, Run, column

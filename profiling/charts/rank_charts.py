@@ -4,7 +4,7 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.colors import hex_to_rgb
 
-from ..analysis.cluster import Cluster, Grid
+from ..analysis.ranks import Cluster, Grid
 from ..analysis.steps import CAUSES, Cause
 from ..diagnosis import Diagnosis
 from ..model import Ints
@@ -100,11 +100,7 @@ def one_step_chart(cluster: Cluster, number: int, rows: Ints, selected: int) -> 
     """All ranks in one step, stage by stage."""
     noun = device_noun(cluster.devices).capitalize()
     rows = np.concatenate(_by_stage(cluster, rows))
-    single = Cluster(
-        tuple(cluster.devices[row] for row in rows),
-        tuple(cluster.steps[row] for row in rows),
-        np.array([number]),
-    )
+    single = cluster.taking(rows, cluster.numbers == number)
     sees_accelerator = any(steps.sees_accelerator for steps in single.steps)
     parts: dict[str, Grid] = {
         cause: np.nan_to_num(single.part(cause)[:, 0]) for cause in CAUSES if cause in single.causes

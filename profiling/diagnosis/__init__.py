@@ -1,14 +1,14 @@
 """Why training waits, in three passes: attribute the time, explain the losses, replay the cure."""
 
-from .comparison import Comparison, Measure, compare
-from .diagnose import Diagnosis, Tone, diagnose
+from .comparison import Comparison, Measure, Side, compare, side_of
+from .explain import Diagnosis, Hang, Tone, diagnose
 from .findings import Finding, job_size
-from .sides import Side, side_of
 
 __all__ = [
     "Comparison",
     "Diagnosis",
     "Finding",
+    "Hang",
     "Measure",
     "Side",
     "Tone",

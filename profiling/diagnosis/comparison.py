@@ -2,26 +2,64 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from ..analysis import estimates
 from ..analysis.estimates import Estimate
-from ..analysis.steps import CAUSES, Cause
-from ..model import Flags, Floats
-from ..quantities import counted, duration, whole_percent
+from ..analysis.figures import batches_of
+from ..analysis.steps import CAUSES, Cause, Part, Steps
+from ..errors import ProfileError
+from ..model import Device, Flags, Floats, Run, column
 from . import thresholds
-from .findings import Finding
-from .sides import Side
-
-CAVEAT = (
-    "One pair of runs cannot show run-to-run variation: the intervals cover only the variation "
-    "between steps. Repeat both runs before you trust a small change."
-)
+from .explain import Diagnosis
+from .findings import Finding, job_size
 
 Outcome = Literal["faster", "slower", "no_clear_change"]
 Source = Cause | Literal["rest"]  # "rest" is what the two profiles do not both tell apart
+
+
+# Samples per step that agree this closely differ by a short last batch, not by a setting.
+_SAME_SAMPLES = 0.005
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Side:
+    """A run's or a device's steps, with warm-up left out."""
+
+    run: Run
+    device: Device | None  # None for the whole run
+    step_ms: Floats
+    stalls: list[Flags]  # the steps of each rare stall that comes back at a period
+    parts_ms: dict[Part, Floats]  # waiting for a late peer has that peer's cause
+    sees_accelerator: bool
+    tells_activities: bool
+    wait_ms: Floats | None
+    is_empty: Floats | None  # per batch, 1 or 0
+    is_full: Floats | None
+    findings: tuple[Finding, ...]
+    samples_per_step: float | None  # as recorded: of the device, or of the whole job
+
+    @property
+    def name(self) -> str:
+        if self.device is None:
+            return self.run.name
+        noun = "device" if self.device.facts.rank is None else "rank"
+        return f"{self.run.name}, {noun} {self.device.id}"
+
+    @property
+    def samples_per_second(self) -> float | None:
+        samples = self.run.notes.samples_per_step or self.samples_per_step
+        return None if samples is None else 1000 * samples / float(self.step_ms.mean())
+
+    def cause_ms(self, cause: Cause) -> Floats:
+        own = (time_ms for part, time_ms in self.parts_ms.items() if part[1] == cause)
+        return sum(own, start=np.zeros(len(self.step_ms)))
+
+    @property
+    def causes(self) -> list[Cause]:
+        return [cause for cause in CAUSES if ("training", cause) in self.parts_ms]
 
 
 @dataclass(frozen=True)
@@ -41,11 +79,13 @@ class Comparison:
     verdict: Outcome
     step_time_change: Estimate  # as a fraction of A
     sample_time_change: Estimate | None  # where samples per step differ; it then decides
+    samples_per_step: tuple[float, float] | None  # A's and B's, where both are known
     measures: list[Measure]
     sources_ms: dict[Source, Estimate]  # they sum to the change in step time
     fixed: list[Finding]
     remaining: list[Finding]
     new: list[Finding]
+    undecided: list[Finding]  # those that the other run could not have shown
 
     @property
     def deciding_change(self) -> Estimate:
@@ -62,84 +102,99 @@ class Comparison:
         sign = 1 if self.verdict == "slower" else -1
         return max(self.sources_ms, key=lambda source: sign * self.sources_ms[source].value)
 
-    def source_name(self, source: Source) -> str:
-        if source == "rest":
-            return "the rest of the step"
-        seen = self.before.sees_accelerator and self.after.sees_accelerator
-        return "work outside the input pipeline" if source == "compute" and not seen else source
-
-    @property
-    def sentence(self) -> str:
-        before_ms, after_ms = (float(side.step_ms.mean()) for side in (self.before, self.after))
-        times = f"a step takes {duration(after_ms)} in B and {duration(before_ms)} in A"
-        change = self.deciding_change
-        if change.low is None or change.high is None:
-            fewest = min(len(self.before.step_ms), len(self.after.step_ms))
-            return f"Too few steps to compare ({counted(fewest, 'step')}, of 5 needed): {times}."
-        interval = f"{change.value:+.1%}, 95% interval {change.low:+.1%} to {change.high:+.1%}"
-        if self.sample_time_change is not None:
-            times = (
-                f"B handles {_per_second(self.after)} samples a second and A "
-                f"{_per_second(self.before)}"
-            )
-            interval = f"time per sample {interval}"
-        if self.verdict == "no_clear_change":
-            return f"No clear change: {times} ({interval})."
-        source = self.main_source
-        through = "" if source is None else f", through {self.source_name(source)}"
-        size = f"{1 / (1 + change.value):.2f}× the throughput"
-        if self.verdict == "slower":
-            size = f"{whole_percent(change.value)} more time"
-        return f"B is {self.verdict}{through}: {size}, as {times} ({interval})."
-
-    def as_json(self) -> dict[str, Any]:
-        return {
-            "schema": 1,
-            "a": self.before.name,
-            "b": self.after.name,
-            "verdict": self.verdict,
-            "sentence": self.sentence,
-            "too_few_steps": self.abstains,
-            "step_time_change": _interval(self.step_time_change),
-            "time_per_sample_change": _interval(self.sample_time_change),
-            "through": self.main_source,
-            "step_ms_change_by_cause": {s: _interval(e) for s, e in self.sources_ms.items()},
-            "measures": {
-                m.key: {"a": m.before, "b": m.after, "change": _interval(m.change)}
-                for m in self.measures
-            },
-            "findings": {
-                name: [{"cause": f.cause, "pattern": f.pattern} for f in findings]
-                for name, findings in self.finding_groups().items()
-            },
-            "caveat": CAVEAT,
-        }
-
     def finding_groups(self) -> dict[str, list[Finding]]:
         return {"fixed": self.fixed, "remaining": self.remaining, "new": self.new}
+
+
+def side_of(run: Run, diagnosis: Diagnosis, device_id: int | None = None) -> Side:
+    """Without a device, the waits and the queue are the worst device's."""
+    device = run.device(diagnosis.worst_device if device_id is None else device_id)
+    attribution, team = diagnosis.attribution, diagnosis.lockstep
+    rows = attribution.model_rows(device.id)
+    running = diagnosis.after_warm_up[rows]
+    steps = Steps(None, attribution.steps.table.iloc[rows[running]])
+    if not steps.wall_ms > 0:
+        raise ProfileError(f"{run.name}: device {device.id} has no steps to compare.")
+    # What follows the last step happens once, however long the run is.
+    step_ms = steps.duration_ms + (0.0 if steps.gap_ms is None else steps.gap_ms)
+    parts_ms = {
+        part: time_ms[running]
+        * np.divide(step_ms, steps.span_ms, out=0 * step_ms, where=step_ms > 0)
+        for part, time_ms in attribution.parts(device.id)[1].items()
+        if part[1] in steps.parts or time_ms[running].any()
+    }
+
+    batches = batches_of(device, None, (int(steps.numbers.min()), int(steps.numbers.max())))
+    level, capacity = column(batches, "level"), column(batches, "capacity")
+    known = None if level is None else ~np.isnan(level)
+    in_step = team is not None and team.row_of(device.id) is not None
+    samples = steps.column("samples")
+    devices = job_size(run) if device_id is None else 1
+    return Side(
+        run=run,
+        device=None if device_id is None else device,
+        step_ms=step_ms,
+        stalls=[
+            np.isin(steps.numbers, finding.steps)
+            for finding in diagnosis.losses
+            if finding.is_main_model and (in_step or finding.concerns(device.id))
+            if (finding.period or 0) >= thresholds.SHORTEST_EPOCH_STEPS
+        ]
+        + _marked_pauses(steps),
+        parts_ms=parts_ms,
+        sees_accelerator=steps.sees_accelerator,
+        tells_activities=diagnosis.timings[device.id].activities["training"] is not None,
+        wait_ms=steps.wait_ms,
+        is_empty=None if level is None else (level == 0)[known].astype(np.float64),
+        is_full=(
+            None
+            if level is None or capacity is None
+            else (level >= capacity)[known].astype(np.float64)
+        ),
+        findings=tuple(f for f in diagnosis.losses if device_id is None or f.concerns(device_id)),
+        samples_per_step=None if samples is None else float(np.nanmean(samples)) * devices or None,
+    )
 
 
 def compare(before: Side, after: Side) -> Comparison:
     step_before, step_after = _mean_step_ms(before), _mean_step_ms(after)
     step_change = estimates.relative_change(step_before, step_after)
+    samples = _samples_per_step(before, after)
+    scale = 1.0 if samples is None else samples[0] / samples[1]
     sample_change = None
-    if before.samples_per_step and after.samples_per_step:
-        scale = before.samples_per_step / after.samples_per_step
-        if scale != 1:
-            sample_change = estimates.relative_change(step_before, step_after, scale)
+    if abs(scale - 1) > _SAME_SAMPLES:
+        sample_change = estimates.relative_change(step_before, step_after, scale)
+    groups = _sorted_findings(before, after, scale)
     return Comparison(
         before=before,
         after=after,
         verdict=_outcome(sample_change or step_change),
         step_time_change=step_change,
         sample_time_change=sample_change,
+        samples_per_step=samples,
         measures=[_measure(*definition, before, after) for definition in _MEASURES],
         sources_ms=_sources(before, after),
-        # What B cannot see has not been shown to be gone.
-        fixed=[f for f in before.findings if _sees(after, f) and not _has_like(after, f)],
-        remaining=[f for f in after.findings if _has_like(before, f)],
-        new=[f for f in after.findings if not _has_like(before, f)],
+        fixed=groups["fixed"],
+        remaining=groups["remaining"],
+        new=groups["new"],
+        undecided=groups["undecided"],
     )
+
+
+def _marked_pauses(steps: Steps) -> list[Flags]:
+    pauses = (steps.known(name) for name in ("evaluation_ms", "checkpoint_ms"))
+    return [time_ms > 0 for time_ms in pauses if time_ms is not None]
+
+
+def _samples_per_step(before: Side, after: Side) -> tuple[float, float] | None:
+    """From one source for both: a team may count tokens, or all ranks, in its run.json."""
+    for first, second in (
+        (before.run.notes.samples_per_step, after.run.notes.samples_per_step),
+        (before.samples_per_step, after.samples_per_step),
+    ):
+        if first and second:
+            return first, second
+    return None
 
 
 def _outcome(change: Estimate) -> Outcome:
@@ -152,17 +207,39 @@ def _outcome(change: Estimate) -> Outcome:
     return "faster" if change.high < -thresholds.CHANGE_CLEAR_OF_ZERO else "no_clear_change"
 
 
-def _sees(side: Side, finding: Finding) -> bool:
-    return finding.cause in side.parts_ms
+def _sorted_findings(before: Side, after: Side, scale: float) -> dict[str, list[Finding]]:
+    """By the time that they lose, whatever its pattern. `scale` brings B's steps to A's samples."""
+    groups: dict[str, list[Finding]] = {"fixed": [], "remaining": [], "new": [], "undecided": []}
+
+    def time_ms(side: Side, part: Part) -> float:
+        mean_ms = float(side.parts_ms[part].mean()) if part in side.parts_ms else 0.0
+        return mean_ms * (scale if side is after else 1.0)
+
+    for side, other, if_alone in ((after, before, "new"), (before, after, "fixed")):
+        for finding in side.findings:
+            part: Part = (finding.activity, finding.cause)
+            lost_ms = finding.running_share * side.step_ms.mean() * (scale if side is after else 1)
+            if any((own.activity, own.cause) == part for own in other.findings):
+                groups["remaining"] += [finding] * (side is after)
+            elif not _could_show(other, side, finding):
+                groups["undecided"].append(finding)
+            elif time_ms(side, part) - time_ms(other, part) >= lost_ms / 2:
+                groups[if_alone].append(finding)
+            else:  # the other run spends that time too, only not as a finding
+                groups["remaining"].append(finding)
+    return groups
 
 
-def _has_like(side: Side, finding: Finding) -> bool:
-    def kind(other: Finding) -> tuple[object, ...]:
-        # Workers turn a steady shortfall into bursts; it is the same shortfall.
-        shortfall = other.cause == "input" and other.pattern == "periodic"
-        return other.cause, "steady" if shortfall or other.pattern is None else other.pattern
-
-    return any(kind(other) == kind(finding) for other in side.findings)
+def _could_show(side: Side, seen_in: Side, finding: Finding) -> bool:
+    if finding.activity != "training" and not side.tells_activities:
+        return False
+    if finding.cause == "compute" and side.sees_accelerator != seen_in.sees_accelerator:
+        return False
+    # A stall that comes every N steps, or only from step N on, needs a longer capture.
+    spacing = finding.step_count // max(len(finding.steps), 1) if finding.pattern == "spikes" else 0
+    onset = int((finding.device_steps.numbers < (finding.from_step or 0)).sum())
+    needed = max(finding.period or 0, spacing, onset, thresholds.STEPS_FOR_A_VERDICT - 1)
+    return finding.cause in side.causes and len(side.step_ms) > needed
 
 
 def _sources(before: Side, after: Side) -> dict[Source, Estimate]:
@@ -171,13 +248,13 @@ def _sources(before: Side, after: Side) -> dict[Source, Estimate]:
             estimates.mean(before_ms, before.stalls), estimates.mean(after_ms, after.stalls)
         )
 
-    causes = [cause for cause in CAUSES if cause in before.parts_ms and cause in after.parts_ms]
+    causes = [cause for cause in before.causes if cause in after.causes]
     if before.sees_accelerator != after.sees_accelerator and "compute" in causes:
         causes.remove("compute")
     sources: dict[Source, Estimate] = {
-        cause: mean_change(before.parts_ms[cause], after.parts_ms[cause]) for cause in causes
+        cause: mean_change(before.cause_ms(cause), after.cause_ms(cause)) for cause in causes
     }
-    rest = mean_change(*(s.step_ms - sum(s.parts_ms[c] for c in causes) for s in (before, after)))
+    rest = mean_change(*(s.step_ms - sum(s.cause_ms(c) for c in causes) for s in (before, after)))
     if not sources or abs(rest.value) > 0.001 * before.step_ms.mean():
         sources["rest"] = rest
     return sources
@@ -239,13 +316,3 @@ def _measure(
         second.value if second else None,
         change,
     )
-
-
-def _per_second(side: Side) -> str:
-    return f"{(side.samples_per_step or 0) * 1000 / side.step_ms.mean():,.0f}"
-
-
-def _interval(estimate: Estimate | None) -> dict[str, float | None] | None:
-    if estimate is None:
-        return None
-    return {"estimate": estimate.value, "low": estimate.low, "high": estimate.high}

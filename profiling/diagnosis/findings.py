@@ -1,148 +1,294 @@
-"""A run's losses, put into words and ordered by cost."""
+"""A finding: a loss with its cost, and what the profile holds on why and where it happens."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..analysis.operators import bottleneck_operator
-from ..analysis.steps import Cause, main_steps, timed_steps
-from ..model import Ints, Run
-from ..quantities import counted
+from ..analysis.stacks import HotLine, hot_lines, samples
+from ..analysis.steps import Activity, Cause, Steps, timed_steps
+from ..analysis.workers import Limit, limit_of, loader_row
+from ..frameworks import loader_kind_of
+from ..model import Device, Ints, Run, column
 from . import thresholds
-from .advice import advice, needs_more_workers
-from .context import Context
-from .evidence import evidence
-from .headlines import headline
-from .lockstep import Lockstep
-from .losses import Loss, Pattern
-from .single_device import device_losses
-from .synchronous import synchronous_losses
-from .replay import recommend
+from .attribute import Attribution, Team
+from .losses import Loss, losses_of
+from .patterns import Pattern, Shape
+from .replay import Judgement, Prediction, judge
 
 _HOURS_PER_DAY = 24
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Finding:
+    """The limit, the hot lines and the gain are worked out when they are first asked for."""
+
+    run: Run = field(repr=False)
+    activity: Activity
     cause: Cause
-    pattern: Pattern | None
-    devices: tuple[int, ...]  # at fault, not those held up
+    shape: Shape
+    at_fault: tuple[Device, ...] = field(repr=False)  # the worst first
     holds_up_others: bool
+    lightest: tuple[Device, ...] = field(repr=False)  # for uneven stages
     model: int | None
-    operator: int | None
-    period: int | None
-    from_step: int | None
-    steps: Ints = field(repr=False)
+    is_main_model: bool
+    step_count: int  # after warm-up
+    tentative: bool
+    lost_ms: float
     cost_share: float  # of wall time
     running_share: float  # of wall time after warm-up: what it costs as the job goes on
+    upper_bound: bool  # host time, of which the accelerator may hide some
     devices_slowed: int
-    device_hours_per_day: float | None
-    headline: str
-    evidence: str
-    advice: str
-    will_not_help: str
-    gain: str | None = None
 
     @property
-    def cure(self) -> str:
-        return " ".join(filter(None, (self.advice, self.gain)))
+    def pattern(self) -> Pattern | None:
+        return None if self.tentative else self.shape.pattern
+
+    @property
+    def device(self) -> Device:
+        """The one that the evidence is from."""
+        return self.at_fault[0]
+
+    @cached_property
+    def devices(self) -> tuple[int, ...]:
+        """At fault, not those held up. Empty where no device is to blame."""
+        nobody = self.shape.pattern in ("rotating", "stage_imbalance")
+        return () if nobody else tuple(sorted(device.id for device in self.at_fault))
+
+    @property
+    def steps(self) -> Ints:
+        return self.shape.steps
+
+    @property
+    def period(self) -> int | None:
+        return self.shape.period
+
+    @property
+    def from_step(self) -> int | None:
+        return self.shape.from_step
+
+    @property
+    def recurs(self) -> bool:
+        return not self.tentative and self.shape.pattern != "warm_up"
+
+    @property
+    def device_hours_per_day(self) -> float | None:
+        return self.running_share * self.devices_slowed * _HOURS_PER_DAY if self.recurs else None
 
     def concerns(self, device_id: int) -> bool:
         return not self.devices or device_id in self.devices
+
+    @cached_property
+    def device_steps(self) -> Steps:
+        return next(steps for steps in timed_steps(self.device) if steps.model == self.model)
+
+    def mean_of(self, name: str) -> float | None:
+        """A column's mean over the affected steps of its device."""
+        values = self.device_steps.column(name)
+        if values is None:
+            return None
+        values = values[np.isin(self.device_steps.numbers, self.steps) & ~np.isnan(values)]
+        return float(values.mean()) if len(values) else None
+
+    @property
+    def _blames_a_loader(self) -> bool:
+        return self.cause == "input" and self.shape.pattern != "warm_up"
+
+    @cached_property
+    def operator(self) -> int | None:
+        if not self._blames_a_loader or self.pattern == "rotating":
+            return None
+        return bottleneck_operator(self.device.operators)
+
+    @cached_property
+    def loader(self) -> int | None:
+        """Of this activity's loaders, the one that is waited for longest."""
+        loaders, fetches = self.device.loaders, self.device.fetches
+        if not self._blames_a_loader or loaders is None or "activity" not in loaders:
+            return None
+        ids = loaders.loc[loaders["activity"] == self.activity, "id"].tolist()
+        if len(ids) > 1 and fetches is not None and "loader" in fetches:
+            waited_ms = fetches.groupby("loader")["wait_ms"].sum()
+            ids.sort(key=lambda id_: -waited_ms.get(id_, 0.0))
+        return int(ids[0]) if ids else None
+
+    @cached_property
+    def loader_settings(self) -> dict[str, Any]:
+        """What is known of that loader, by the names of the `loaders` table."""
+        if self.loader is not None:
+            return loader_row(self.device, self.loader)
+        if self.activity != "training":  # the facts are the training loader's
+            return {}
+        facts = self.device.facts
+        known = {"workers": facts.workers, "persistent_workers": facts.persistent_workers}
+        if facts.uses_worker_processes is False and loader_kind_of(facts) == "DataLoader":
+            known["workers"] = 0
+        return {name: value for name, value in known.items() if value is not None}
+
+    @cached_property
+    def limit(self) -> Limit | None:
+        # Between epochs' starts, the workers' clocks tell of a loader that keeps up.
+        if not self._blames_a_loader or self.pattern == "epoch_start":
+            return None
+        if self.loader is not None and (measured := limit_of(self.device, self.loader)):
+            return measured
+        every_step = self.activity == "training" and self.pattern == "steady"
+        if every_step and all(map(_has_batches_ready, self.at_fault)):
+            return Limit(kind="hand_over", busy_workers=self.device.facts.workers or 0)
+        return None
+
+    @cached_property
+    def hot_lines(self) -> tuple[HotLine, ...]:
+        device = self.device
+        if device.stacks is None or (self.limit is not None and self.limit.kind == "hand_over"):
+            return ()
+        all_along = self.pattern in ("steady", None) and self.from_step is None
+        # Workers that fall short are at work all the time, not only in the steps that wait.
+        in_turn = self.cause == "input" and self.pattern == "periodic"
+        in_turn &= self.loader_settings.get("workers") != 0
+        steps = None if all_along or in_turn or self.activity != "training" else self.steps
+        if self.cause == "input":
+            sampled = samples(device, steps, None, self.loader, "loader", in_workers=True)
+            if sampled is None:
+                sampled = samples(device, steps, None, self.loader, "loader")
+        else:
+            place = "host" if self.is_host_work else None
+            sampled = samples(device, steps, self.activity, None, place, in_workers=False)
+            if sampled is not None:
+                sampled = sampled[~sampled["place"].isin(("loader", "collective"))]
+        return tuple(hot_lines(device, sampled))
+
+    @cached_property
+    def is_host_work(self) -> bool:
+        """The loop's own chores, such as logging, cover most of the loss."""
+        if self.activity != "training" or self.cause not in ("compute", "idle"):
+            return False
+        return 2 * (self.mean_of("host_ms") or 0) * len(self.steps) >= self.lost_ms
+
+    @cached_property
+    def is_garbage_collection(self) -> bool:
+        """Recorded collections cover most of the loss."""
+        if self.activity != "training" or self.pattern not in ("spikes", "periodic", "rotating"):
+            return False
+        collected_ms = sum(
+            float(np.nansum(gc_ms[np.isin(steps.numbers, self.steps)]))
+            for device in (self.at_fault if self.holds_up_others else self.at_fault[:1])
+            for steps in timed_steps(device)
+            if (gc_ms := steps.column("gc_ms")) is not None
+        )
+        return 2 * collected_ms >= self.lost_ms
+
+    @cached_property
+    def idle_call(self) -> tuple[str, float] | None:
+        """What the host did most while the accelerator idled, with its share of the idle time."""
+        calls, idle_ms = self.device.idle_calls, self.device_steps.parts.get("idle")
+        if self.cause != "idle" or calls is None or idle_ms is None or not idle_ms.any():
+            return None
+        call_ms = calls.groupby("name")["idle_ms"].sum()
+        return str(call_ms.idxmax()), min(float(call_ms.max() / idle_ms.sum()), 1.0)
+
+    @cached_property
+    def launched_share(self) -> float:
+        """Of the idle time, that in which the next work had already been launched."""
+        launched_ms, idle_ms = self.mean_of("launched_idle_ms"), self.mean_of("idle_ms")
+        if self.cause != "idle" or not launched_ms or not idle_ms:
+            return 0.0
+        return min(launched_ms / idle_ms, 1.0)
+
+    @cached_property
+    def judgement(self) -> Judgement | None:
+        """What the replay says of more workers and of a deeper prefetch."""
+        if not self._blames_a_loader or self.tentative or not self.is_main_model:
+            return None
+        if self.activity != "training" and self.loader is None:
+            return None  # the replay would take the training loader
+        return judge(self.run, self.device, self.loader)
+
+    @property
+    def gain(self) -> Prediction | None:
+        return None if self.judgement is None else self.judgement.best
 
 
 def job_size(run: Run) -> int:
     return max(len(run.devices), *(device.facts.world_size or 0 for device in run.devices))
 
 
-def find_findings(run: Run, lockstep: Lockstep | None) -> list[Finding]:
-    losses = synchronous_losses(lockstep, job_size(run)) if lockstep else []
-    judged = set(lockstep.cluster.devices) if lockstep else set()
-    apart = []
-    for device in run.devices:
-        for steps in timed_steps(device):
-            is_main = steps is main_steps(device)
-            # A start-up graph that runs once or twice is no training loop.
-            if device not in judged if is_main else len(steps) >= thresholds.STEPS_FOR_A_VERDICT:
-                apart += device_losses(device, steps, job_size(run) if len(run.devices) == 1 else 1)
-    findings = [
-        _in_words(Context(run, loss))
-        for loss in losses + _grouped(apart)
-        if loss.running_share >= _least_share(loss)
-    ]
-    return sorted(findings, key=lambda finding: -finding.cost_share)
+def find_findings(attribution: Attribution, teams: list[Team]) -> list[Finding]:
+    """Costliest first."""
+    size = job_size(attribution.run)
+    findings: list[Finding] = []
+    alone: list[Finding] = []
+    for team in teams:
+        for loss in losses_of(team, attribution):
+            is_whole_job = len(team.devices) > 1 or len(attribution.steps.firsts) == 1
+            finding = _finding(attribution, team, loss, size if is_whole_job else 1)
+            if finding.running_share >= _least_share(finding):
+                (findings if is_whole_job else alone).append(finding)
+    return sorted(findings + _joined(alone), key=lambda finding: -finding.cost_share)
 
 
-def _least_share(loss: Loss) -> float:
+def _finding(attribution: Attribution, team: Team, loss: Loss, devices_slowed: int) -> Finding:
+    cluster = team.cluster
+    other_models_ms = attribution.wall_ms(cluster.devices[0]) - float(
+        cluster.source.span_ms[cluster.rows[0]].sum()
+    )
+    if len(team.devices) > 1 and cluster.source.column("model") is None:
+        other_models_ms = 0.0  # steps that its peers lack
+    warm_up_ms = float(cluster.span_ms[:, : team.warm_up].sum(axis=1).max())
+    running_ms = float(team.span_ms.sum()) + other_models_ms
+    wall_ms = running_ms + warm_up_ms
+    if loss.activity != "training" or loss.shape.pattern == "warm_up":
+        running_ms = wall_ms  # these are counted in all steps
+    return Finding(
+        run=attribution.run,
+        activity=loss.activity,
+        cause=loss.cause,
+        shape=loss.shape,
+        at_fault=loss.at_fault,
+        holds_up_others=loss.holds_up_others,
+        lightest=loss.lightest,
+        model=cluster.model_of(team.devices.index(loss.at_fault[0])),
+        is_main_model=bool(attribution.is_main[cluster.rows[0, 0]]),
+        step_count=len(team.numbers),
+        tentative=len(cluster.numbers) < thresholds.STEPS_FOR_A_VERDICT,
+        lost_ms=loss.lost_ms,
+        cost_share=loss.lost_ms / wall_ms,
+        running_share=loss.lost_ms / running_ms,
+        upper_bound=attribution.is_bound(loss.at_fault[0], (loss.activity, loss.cause)),
+        devices_slowed=devices_slowed,
+    )
+
+
+def _least_share(finding: Finding) -> float:
     # Every pipeline takes a moment over its first batch, so that is no news unless it is costly.
-    if loss.shape.pattern == "warm_up" and loss.cause != "input":
+    if finding.shape.pattern == "warm_up" and finding.cause != "input":
         return thresholds.WARM_UP_SHARE
     return thresholds.FINDING_SHARE
 
 
-def _grouped(losses: list[Loss]) -> list[Loss]:
+def _joined(findings: list[Finding]) -> list[Finding]:
     """Devices that suffer alike, each on its own, share a finding at their mean cost."""
-    groups: dict[object, list[Loss]] = defaultdict(list)
-    for loss in losses:
-        if loss.running_share >= thresholds.FINDING_SHARE or loss.shape.pattern == "warm_up":
-            device = loss.devices[0]
-            operator = bottleneck_operator(device.operators) if loss.cause == "input" else None
-            main = main_steps(device)
-            model = "main" if main and main.model == loss.model else loss.model
-            groups[loss.cause, loss.shape.pattern, loss.shape.period, operator, model].append(loss)
-    merged = []
-    for group in groups.values():
-        group.sort(key=lambda loss: -loss.running_share)
-        merged.append(
-            replace(
-                group[0],
-                devices=tuple(dict.fromkeys(loss.devices[0] for loss in group)),
-                cost_share=float(np.mean([loss.cost_share for loss in group])),
-                running_share=float(np.mean([loss.running_share for loss in group])),
-                devices_slowed=sum(loss.devices_slowed for loss in group),
-            )
+    groups: dict[object, list[Finding]] = defaultdict(list)
+    for one in sorted(findings, key=lambda finding: -finding.running_share):
+        model = "main" if one.is_main_model else one.model
+        groups[one.activity, one.cause, one.pattern, one.period, one.operator, model].append(one)
+    return [
+        replace(
+            group[0],
+            at_fault=tuple(dict.fromkeys(one.device for one in group)),
+            cost_share=float(np.mean([one.cost_share for one in group])),
+            running_share=float(np.mean([one.running_share for one in group])),
+            devices_slowed=len(group),
         )
-    return merged
+        for group in groups.values()
+    ]
 
 
-def _in_words(context: Context) -> Finding:
-    loss, shape = context.loss, context.loss.shape
-    nobody = shape.pattern in ("rotating", "stage_imbalance")
-    recurs = not context.tentative and shape.pattern != "warm_up"
-    cure, will_not_help = advice(context)
-    return Finding(
-        cause=loss.cause,
-        pattern=context.pattern,
-        devices=() if nobody else tuple(sorted(device.id for device in loss.devices)),
-        holds_up_others=loss.holds_up_others,
-        model=loss.model,
-        operator=context.operator,
-        period=shape.period,
-        from_step=shape.from_step,
-        steps=shape.steps,
-        cost_share=loss.cost_share,
-        running_share=loss.running_share,
-        devices_slowed=loss.devices_slowed,
-        device_hours_per_day=(
-            loss.running_share * loss.devices_slowed * _HOURS_PER_DAY if recurs else None
-        ),
-        headline=headline(context),
-        evidence=evidence(context),
-        advice=cure,
-        will_not_help=will_not_help,
-        gain=_gain(context) if recurs and needs_more_workers(context) else None,
-    )
-
-
-def _gain(context: Context) -> str | None:
-    prediction = recommend(context.run, context.device)
-    if prediction is None or prediction.workers is None:
-        return None
-    gain = (
-        f"With {counted(prediction.workers, 'worker')}, expect about {prediction.speedup:.1f}× "
-        f"the throughput ({prediction.low:.1f}–{prediction.high:.1f}×)"
-    )
-    # No rhythm shows this count, and a busy host makes several workers look like one.
-    guessed = prediction.current.workers_from == "period" and prediction.current.workers == 1
-    return f"{gain}, if there is 1 worker now." if guessed else f"{gain}."
+def _has_batches_ready(device: Device) -> bool:
+    level, capacity = column(device.batches, "level"), column(device.batches, "capacity")
+    if level is None or capacity is None or not device.facts.uses_worker_processes:
+        return False
+    return bool((2 * level >= capacity).mean() > thresholds.MOSTLY)

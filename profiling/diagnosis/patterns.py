@@ -1,214 +1,228 @@
-"""Peels the patterns off one series, so that no time is counted twice.
+"""When time is lost. A pattern describes a loss; it changes neither its cause nor its cost."""
 
-A finder takes the series and the time that is left of it. It returns the shape that it found and
-what is left without that shape, or None.
-"""
-
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
-from ..model import Floats, Ints
+from ..analysis.steps import Activity, Cause
+from ..model import Device, Flags, Floats, Ints, column
 from . import thresholds
-from .folding import folded
-from .levels import find_burst_stretch, find_level_change
-from .losses import Pattern, Series, Shape
-from .recurrence import burst_period, find_period, find_spikes
+from .changes import Change, find_change
+from .periods import Period, find_period, find_stalls
 
-Found = tuple[Shape, Floats] | None
+Pattern = Literal[
+    "steady",
+    "periodic",
+    "epoch_start",
+    "spikes",
+    "drift",
+    "shift",
+    "warm_up",
+    "cold_start",
+    "rotating",
+    "stage_imbalance",
+]
 
 
-def find_evaluation(series: Series, left_ms: Floats) -> Found:
-    if series.evaluation_ms is None or not (series.evaluation_ms > 0).any():
-        return None
-    rows = np.flatnonzero(series.evaluation_ms > 0)
-    own_ms = np.minimum(series.evaluation_ms, left_ms)
-    period = _usual_distance(series.numbers[rows])
-    shape = Shape(
-        pattern="periodic" if period else "spikes",
-        lost_ms=float(own_ms.sum()),
-        steps=series.numbers[rows],
-        period=period,
-        affected_ms=float(own_ms[rows].mean()),
-        marked="evaluation",
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    pattern: Pattern | None  # None with too few steps to tell
+    steps: Ints = field(repr=False)  # iteration numbers
+    period: int | None = None
+    from_step: int | None = None
+    to_step: int | None = None
+    usual_ms: float = 0.0  # the cause's time outside the pattern, or where a change begins
+    affected_ms: float = 0.0  # its time in an affected step, or where a change ends
+    marked: bool = False  # the profile marks these steps, so the pattern is no guess
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Series:
+    """One activity's time for one cause in each step, and what else is known of those steps."""
+
+    activity: Activity
+    cause: Cause
+    time_ms: Floats
+    numbers: Ints
+    step_ms: float  # the median step
+    wall_ms: float
+    device: Device  # whose facts apply
+    epoch_starts: Flags | None = None
+    warm_up: int = 0  # steps before the series
+    is_work: bool = False  # only its excess is lost
+
+    @cached_property
+    def period(self) -> Period | None:
+        marked = self.activity != "training"
+        return find_period(self.time_ms, 0 if marked else self.step_ms, self.numbers, marked=marked)
+
+    @cached_property
+    def change(self) -> Change | None:
+        if len(self.time_ms) < thresholds.STEPS_FOR_A_PATTERN or self.activity != "training":
+            return None
+        if self.is_work:
+            return find_change(self.time_ms, thresholds.WORK_CHANGE_OF_STEP * self.step_ms)
+        round_steps = 1 if self.period is None else self.period.steps
+        change = find_change(self.time_ms, thresholds.CHANGE_OF_STEP * self.step_ms, round_steps)
+        return None if change is None or _queue_ran_dry(self, change) else change
+
+
+def excess_ms(series: Series) -> Floats:
+    """Each step's time beyond the usual level, where that is more than jitter."""
+    time_ms, change = series.time_ms, series.change
+    lost_ms = np.zeros(len(time_ms))
+    if len(time_ms) < thresholds.STEPS_FOR_A_PATTERN:
+        return lost_ms
+    level = np.ones(len(time_ms), dtype=bool)
+    if change is not None:
+        inside = slice(change.first, change.end)
+        level[inside] = False
+        # Work that only ever gets quicker has lost nothing that a change could win back.
+        if change.lasts or change.first > 0:
+            lost_ms[inside] = time_ms[inside] - change.base_ms
+        else:
+            lost_ms[inside] = _stall_ms(time_ms[inside], series.step_ms)
+    if level.any():
+        lost_ms[level] = _stall_ms(time_ms[level], series.step_ms)
+    return lost_ms
+
+
+def describe(series: Series, lost_ms: Floats) -> Shape:
+    """The first pattern that holds half of the lost time."""
+    if len(lost_ms) >= thresholds.STEPS_FOR_A_PATTERN:
+        for candidate in (_epoch_starts, _level_change, _regular_stalls, _rare_stalls):
+            found = candidate(series)
+            if found is not None and 2 * found[1] >= lost_ms.sum():
+                return found[0]
+    affected = lost_ms > max(0.02 * series.step_ms, float(lost_ms.mean()) / 5)
+    uneven = len(lost_ms) < thresholds.STEPS_FOR_A_PATTERN and not affected.all()
+    return Shape(
+        pattern=None if uneven else "steady",
+        steps=series.numbers[affected],
+        affected_ms=float(lost_ms[affected].mean()) if affected.any() else 0.0,
     )
-    return shape, left_ms - own_ms
 
 
-def find_marked_epoch_starts(series: Series, left_ms: Floats) -> Found:
-    if series.epoch_starts is None or not 0 < series.epoch_starts.mean() < 0.5:
+_Candidate = tuple[Shape, float] | None  # with the time that it accounts for
+
+
+def _epoch_starts(series: Series) -> _Candidate:
+    marks, time_ms = series.epoch_starts, series.time_ms
+    if (series.activity, series.cause) != ("training", "input"):
         return None
-    starts = np.flatnonzero(series.epoch_starts)
+    if marks is None or not 0 < marks.mean() < 0.5:
+        return None
+    starts = np.flatnonzero(marks)
     # The new epoch's first fetch falls in the marked step or the next.
-    rows = np.union1d(starts, np.minimum(starts + 1, len(left_ms) - 1))
-    others_ms = np.delete(left_ms, rows)
+    rows = np.union1d(starts, np.minimum(starts + 1, len(time_ms) - 1))
+    others_ms = np.delete(time_ms, rows)
     if not len(others_ms):
         return None
-    high_ms = np.quantile(others_ms, 0.95) * 1.2 + thresholds.SPIKE_OF_STEP * series.step_ms
-    rows = rows[left_ms[rows] > high_ms]
-    if len(rows) < thresholds.PERIOD_COVERAGE * len(starts) - 1 or not len(rows):
+    high_ms = np.quantile(others_ms, 0.95) + thresholds.STALL_OF_STEP * series.step_ms
+    rows = rows[time_ms[rows] > high_ms]
+    if len(rows) < max(thresholds.MOSTLY * len(starts) - 1, 1):
         return None
-    period = _usual_distance(series.numbers[starts])
-    shape, rest_ms = _cut(series, left_ms, rows, float(np.median(others_ms)), "epoch_start")
-    return replace(shape, period=period, marked="epoch"), rest_ms
+    period = find_period(marks.astype(np.float64), 0, series.numbers, marked=True)
+    return _in_rows(series, rows, "epoch_start", period, marked=True)
 
 
-def find_regular_stalls(series: Series, left_ms: Floats) -> Found:
-    spikes = find_spikes(left_ms, series.step_ms)
-    found = find_period(spikes, series.numbers)
-    if found is None:
+def _level_change(series: Series) -> _Candidate:
+    change = series.change
+    if change is None:
         return None
-    period, stalls = found
-    # Of jittery bursts some line up at a multiple of their period, and tower over no others.
-    ordinary = not stalls.all() and (
-        spikes.excess_ms[stalls].mean() < 3 * spikes.excess_ms[~stalls].mean()
-    )
-    if series.cause == "input" and ordinary and (burst_period(left_ms) or period) < period:
-        return None
-    # Epochs are equally long, give or take the step in which a fetch falls.
-    offsets = np.diff(series.numbers[spikes.peak_rows[stalls]]) % period
-    even = np.mean(np.minimum(offsets, period - offsets) <= 1) >= thresholds.PERIOD_COVERAGE
-    pattern: Pattern = "epoch_start" if even and looks_like_epochs(series, period) else "periodic"
-    shape, rest_ms = _cut(series, left_ms, spikes.rows_of(stalls), spikes.usual_ms, pattern)
-    per_stall_ms = spikes.usual_ms + float(spikes.excess_ms[stalls].mean())
-    return replace(shape, period=period, affected_ms=per_stall_ms), rest_ms
-
-
-def find_worker_bursts(series: Series, left_ms: Floats) -> Found:
-    """Too few workers finish together, so one step in N waits and the others hardly do."""
-    if series.cause != "input" or series.device.facts.uses_worker_processes is False:
-        return None
-    mean_ms = float(left_ms.mean())
-    if np.quantile(left_ms, 0.25) > mean_ms / 3 or (period := burst_period(left_ms)) is None:
-        return None
-    rows = np.flatnonzero(left_ms > mean_ms)
-    shape = Shape(
-        pattern="epoch_start" if looks_like_epochs(series, period) else "periodic",
-        lost_ms=float(left_ms.sum()),
-        steps=series.numbers[rows],
-        period=period,
-        affected_ms=mean_ms * period,
-    )
-    return shape, np.zeros_like(left_ms)
-
-
-def find_three_epochs(series: Series, left_ms: Floats) -> Found:
-    """A job's first step opens an epoch too, so two stalls in line with it make three repeats."""
-    if series.cause != "input":
-        return None
-    spikes = find_spikes(left_ms, series.step_ms)
-    large = spikes.excess_ms >= spikes.excess_ms.max(initial=0) / 3
-    if large.sum() != 2:
-        return None
-    second, third = series.numbers[spikes.peak_rows[large]].tolist()
-    period = third - second
-    # Steps count from 0 or from 1.
-    in_line = second - period in (0, 1) and series.numbers[-1] < third + period
-    if not in_line or not looks_like_epochs(series, period):
-        return None
-    shape, rest_ms = _cut(series, left_ms, spikes.rows_of(large), spikes.usual_ms, "epoch_start")
-    return replace(shape, period=period), rest_ms
-
-
-def find_rare_spikes(series: Series, left_ms: Floats) -> Found:
-    spikes = find_spikes(left_ms, series.step_ms)
-    rows = spikes.rows
-    if series.all_lost and _waiting(series, left_ms).mean() >= thresholds.STEADY_STEPS:
-        # Among frequent waits, only those far beyond the others are a matter of their own.
-        rows = rows[left_ms[rows] > 3 * np.quantile(left_ms, 0.9)]
-    if not 0 < len(rows) < thresholds.STEADY_STEPS * len(left_ms):
-        return None
-    return _cut(series, left_ms, rows, spikes.usual_ms, "spikes")
-
-
-def find_steady_loss(series: Series, left_ms: Floats) -> Found:
-    if series.cause == "compute" and not series.all_lost:
-        return None
-    lost_ms = float(left_ms.sum())
-    if not series.all_lost and lost_ms < thresholds.STEADY_OVERHEAD_SHARE * series.wall_ms:
-        return None
-    affected = _waiting(series, left_ms)
-    pattern: Pattern | None = "steady"
-    if len(left_ms) < thresholds.STEPS_FOR_A_PATTERN and left_ms.min() < left_ms.mean() / 3:
-        pattern = None
+    inside = slice(change.first, change.end)
+    pattern: Pattern = "steady"
+    if change.lasts:
+        pattern = "drift" if change.ramp else "shift"
+    elif change.first == 0 and change.end > thresholds.MOSTLY * len(series.time_ms):
+        return None  # a few quick steps at the end do not make all the others a slow start
+    elif series.cause == "input" and change.first <= _prefetched_steps(series):
+        pattern = "cold_start"
     shape = Shape(
         pattern=pattern,
-        lost_ms=lost_ms,
-        steps=series.numbers[affected],
-        affected_ms=float(left_ms[affected].mean()) if affected.any() else 0.0,
+        steps=series.numbers[inside],
+        from_step=int(series.numbers[change.first]),
+        to_step=None if change.lasts else int(series.numbers[change.end - 1]),
+        usual_ms=change.base_ms,
+        affected_ms=change.top_ms if change.ramp else float(series.time_ms[inside].mean()),
     )
-    return shape, np.zeros_like(left_ms)
+    if series.is_work and not change.lasts and change.first == 0:
+        return None  # see `excess_ms`
+    return shape, float((series.time_ms[inside] - change.base_ms).sum())
 
 
-# Regular stalls come twice: a run can have a short period and a long one.
-FINDERS: tuple[Callable[[Series, Floats], Found], ...] = (
-    find_evaluation,
-    find_marked_epoch_starts,
-    find_level_change,
-    find_burst_stretch,
-    find_regular_stalls,
-    find_regular_stalls,
-    find_worker_bursts,
-    find_three_epochs,
-    find_rare_spikes,
-    find_steady_loss,
-)
+def _regular_stalls(series: Series) -> _Candidate:
+    period = series.period
+    if period is None or not (period.throughout or series.activity != "training"):
+        return None
+    pattern: Pattern = "epoch_start" if _may_be_epochs(series, period) else "periodic"
+    return _in_rows(series, period.rows, pattern, period, marked=series.activity != "training")
 
 
-def find_shapes(series: Series) -> list[Shape]:
-    """The patterns that cost enough for a finding."""
-    least_ms = thresholds.FINDING_SHARE * series.wall_ms
-    left_ms = series.time_ms
-    enough_steps = len(left_ms) >= thresholds.STEPS_FOR_A_PATTERN
-    shapes: list[Shape] = []
-    for finder in FINDERS if enough_steps else (find_steady_loss,):
-        if left_ms.sum() < least_ms / 5:
-            break
-        if found := finder(series, left_ms):
-            shapes.append(found[0])
-            left_ms = found[1]
-    if series.all_lost:
-        shapes = folded(shapes, least_ms)
-    return [shape for shape in shapes if shape.lost_ms >= least_ms]
+def _rare_stalls(series: Series) -> _Candidate:
+    marked = series.activity != "training"
+    rows = find_stalls(series.time_ms, 0 if marked else series.step_ms).rows
+    if not 0 < len(rows) < thresholds.RARE_STEPS * len(series.time_ms):
+        return None
+    return _in_rows(series, rows, "spikes", None, marked=marked)
 
 
-def looks_like_epochs(series: Series, period: int) -> bool:
-    """Where no mark tells, a long period in the wait is the epoch and a short one the workers."""
-    facts = series.device.facts
-    if series.cause != "input" or period == facts.workers:
-        return False
-    if series.epoch_starts is not None and (facts.workers is not None or series.epoch_starts.any()):
-        return period == _usual_distance(series.numbers[series.epoch_starts])
-    if facts.uses_worker_processes:
-        return period > thresholds.LONGEST_WORKER_PERIOD
-    return period >= thresholds.SHORTEST_EPOCH_STEPS
-
-
-def _cut(
-    series: Series, left_ms: Floats, rows: Ints, usual_ms: float, pattern: Pattern
-) -> tuple[Shape, Floats]:
+def _in_rows(
+    series: Series, rows: Ints, pattern: Pattern, period: Period | None, *, marked: bool
+) -> _Candidate:
+    others_ms = np.delete(series.time_ms, rows)
+    usual_ms = float(np.median(others_ms)) if len(others_ms) else 0.0
     shape = Shape(
         pattern=pattern,
-        lost_ms=float((left_ms[rows] - usual_ms).sum()),
         steps=series.numbers[rows],
+        period=None if period is None else period.steps,
         usual_ms=usual_ms,
-        affected_ms=float(left_ms[rows].mean()),
+        affected_ms=float(series.time_ms[rows].mean()),
+        marked=marked,
     )
-    rest_ms = left_ms.copy()
-    rest_ms[rows] = usual_ms
-    return shape, rest_ms
+    return shape, (shape.affected_ms - usual_ms) * len(rows)
 
 
-def _waiting(series: Series, left_ms: Floats) -> np.ndarray:
-    return left_ms > max(0.02 * series.step_ms, float(left_ms.mean()) / 5)
+def _stall_ms(time_ms: Floats, step_ms: float) -> Floats:
+    stalls, lost_ms = find_stalls(time_ms, step_ms), np.zeros(len(time_ms))
+    lost_ms[stalls.rows] = time_ms[stalls.rows] - stalls.usual_ms
+    return lost_ms
 
 
-def _usual_distance(numbers: Ints) -> int | None:
-    """Of steps that the profile marks. They are no chance, so two give a period."""
-    if len(numbers) < 2:
-        return None
-    distances = np.diff(numbers)
-    usual = int(np.quantile(distances, 0.5, method="lower"))
-    regular = np.abs(distances - usual) <= thresholds.PERIOD_SLACK * usual
-    return usual if usual > 1 and regular.mean() >= 0.6 else None
+def _may_be_epochs(series: Series, period: Period) -> bool:
+    """Only where epochs are not marked, and no workers that take turns could set the period."""
+    if (series.activity, series.cause) != ("training", "input") or not period.exact:
+        return False
+    if series.epoch_starts is not None or series.device.facts.uses_worker_processes:
+        return False
+    return period.steps >= thresholds.SHORTEST_EPOCH_STEPS
+
+
+def _has_queue(device: Device) -> bool:
+    return device.facts.uses_worker_processes is not False or device.batches is not None
+
+
+def _prefetched_steps(series: Series) -> int:
+    """What was loaded before the first step delays a cold start's first wait."""
+    return thresholds.USUAL_QUEUE_BATCHES if _has_queue(series.device) else 0
+
+
+def _queue_ran_dry(series: Series, change: Change) -> bool:
+    """A queue that filled before the first step hides a steady shortfall until it is used up."""
+    device, first, top_ms = series.device, change.first, change.top_ms
+    if series.cause != "input" or change.ramp or not change.lasts or not _has_queue(device):
+        return False
+    if change.base_ms > 0.1 * top_ms:
+        return False
+    capacity = column(device.batches, "capacity")
+    batches = thresholds.USUAL_QUEUE_BATCHES if capacity is None else float(np.nanmax(capacity))
+    other_ms = (series.wall_ms - float(series.time_ms.sum())) / len(series.time_ms)
+    used_up = first * top_ms / (top_ms + other_ms)
+    if series.warm_up:
+        # Warm-up is time enough to fill every queue, those before the last one too.
+        return used_up <= batches * (2 if device.operators is None else len(device.operators) + 1)
+    return used_up <= batches and first <= max(
+        (1 - thresholds.MOSTLY) * len(series.time_ms), batches
+    )

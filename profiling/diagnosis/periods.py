@@ -28,7 +28,7 @@ class Period:
     steps: int
     rows: Ints  # of the stalls that keep to it
     exact: bool  # to within a step, as epochs and counters are; a timer is not
-    throughout: bool  # or else in one part of the series only
+    throughout: bool  # or else in less than half of the series
 
 
 def find_stalls(time_ms: Floats, step_ms: float) -> Stalls:
@@ -78,13 +78,19 @@ def find_period(
     for slack in dict.fromkeys((0, 1 if usual >= 8 else 0, round(thresholds.PERIOD_SLACK * usual))):
         for period in candidates:
             on_time = _keeping_to(at, stalls.excess_ms[large], period, slack)
-            if on_time is not None:
-                places = (len(time_ms) - 1) // period
-                throughout = on_time.sum() >= thresholds.MOSTLY * places
-                if len(at) == 2 and not marked and on_time.sum() < places:
-                    return None
-                rows = stalls.rows[np.isin(stalls.stall_of_row, large[on_time])]
-                return Period(period, rows, slack <= 1, bool(throughout))
+            if on_time is None:
+                continue
+            kept = at[on_time]
+            if len(kept) == 2 and not marked and steps[-1] >= kept[-1] + period:
+                return None  # a third was due
+            if slack:
+                period = int(np.quantile(np.diff(kept), 0.5, method="lower"))
+            places = (kept[-1] - kept[0]) / period + 1
+            throughout = len(kept) >= thresholds.MOSTLY * places and 2 * places * period > len(
+                steps
+            )
+            rows = stalls.rows[np.isin(stalls.stall_of_row, large[on_time])]
+            return Period(period, rows, slack <= 1, bool(throughout))
     return None
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from .. import wording
-from ..analysis.cluster import align
 from ..analysis.figures import batches_of, device_figures, fetches_of
 from ..analysis.operators import bottleneck_operator
+from ..analysis.ranks import align
 from ..analysis.slowest import long_gaps, slowest_steps
 from ..analysis.steps import StepRange, main_steps, timed_steps
 from ..catalog.review_rows import ReviewRow

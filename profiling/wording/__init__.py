@@ -1,12 +1,18 @@
 """Results in, sentences out. No other package makes one for a finding."""
 
-from ..diagnosis import Comparison, Diagnosis
-from ..diagnosis.comparison import CAVEAT
-from ..diagnosis.diagnose import how_to_record_waits
-from ..diagnosis.names import capitalized, cause_name, device_names, device_noun, operator_name
-from ..diagnosis.verdict import why_no_wait
-from .cluster_sentence import cluster_sentence
-from .findings import cure, finding_cost, finding_lines, finding_title
+from .comparisons import CAVEAT, comparison_sentence, source_name
+from .cures import cure, how_to_record_waits, will_not_help
+from .findings import evidence, finding_cost, finding_lines, finding_title, reason
+from .names import capitalized, cause_name, device_names, device_noun, line_name, operator_name
+from .verdict import (
+    cluster_sentence,
+    detail,
+    hang_sentence,
+    label,
+    next_action,
+    sentence,
+    why_no_wait,
+)
 
 __all__ = [
     "CAVEAT",
@@ -18,33 +24,19 @@ __all__ = [
     "detail",
     "device_names",
     "device_noun",
+    "evidence",
     "finding_cost",
     "finding_lines",
     "finding_title",
+    "hang_sentence",
     "how_to_record_waits",
     "label",
+    "line_name",
     "next_action",
     "operator_name",
+    "reason",
     "sentence",
+    "source_name",
     "why_no_wait",
+    "will_not_help",
 ]
-
-
-def sentence(diagnosis: Diagnosis) -> str:
-    return diagnosis.sentence
-
-
-def next_action(diagnosis: Diagnosis) -> str:
-    return diagnosis.next_action
-
-
-def label(diagnosis: Diagnosis) -> str:
-    return diagnosis.label
-
-
-def detail(diagnosis: Diagnosis) -> str:
-    return diagnosis.detail
-
-
-def comparison_sentence(comparison: Comparison) -> str:
-    return comparison.sentence

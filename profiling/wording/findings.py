@@ -1,16 +1,32 @@
-"""A finding in words."""
+"""A finding in words: who loses how much time and to what, why, where, and the evidence."""
 
-from ..diagnosis import Finding
-from ..diagnosis.names import capitalized
-from ..quantities import number, percent
+from ..analysis.figures import device_queue_counts
+from ..analysis.operators import input_use
+from ..analysis.steps import rows_between
+from ..diagnosis import Finding, thresholds
+from ..model import Device, column
+from ..quantities import counted, duration, id_ranges, number, ordinal, percent, whole_percent
+from .cures import cure, will_not_help
+from .names import (
+    accelerator_name,
+    as_text,
+    capitalized,
+    device_names,
+    device_noun,
+    line_name,
+    operator_name,
+)
+
+# From here on, the host's call says what the idle time is about.
+_MOST_OF_IT = 0.5
 
 
 def finding_title(finding: Finding) -> str:
-    return f"{capitalized(finding.headline)}."
+    return f"{capitalized(headline(finding))}."
 
 
 def finding_cost(finding: Finding) -> str:
-    text = f"{percent(finding.cost_share)} of wall time"
+    text = f"{'up to ' * finding.upper_bound}{percent(finding.cost_share)} of wall time"
     if finding.running_share - finding.cost_share > 0.005:
         text += f" ({percent(finding.running_share)} after warm-up)"
     if finding.device_hours_per_day is not None:
@@ -19,13 +35,355 @@ def finding_cost(finding: Finding) -> str:
 
 
 def finding_lines(finding: Finding) -> list[tuple[str, str]]:
-    return [
-        ("Cost", f"{finding_cost(finding)}."),
-        ("Evidence", finding.evidence),
-        ("Cure", finding.cure),
-        ("Will not help", finding.will_not_help),
+    lines = [
+        ("Cost", f"{capitalized(finding_cost(finding))}."),
+        ("Evidence", evidence(finding)),
+        ("Cure", cure(finding)),
+        ("Will not help", will_not_help(finding)),
     ]
+    return [(label, text) for label, text in lines if text]
 
 
-def cure(finding: Finding) -> str:
-    return finding.cure
+def headline(finding: Finding, *, another: bool = False) -> str:
+    """Lower case and without a full stop, so that the verdict can build on it."""
+    share = f"{'another ' * another}{whole_percent(finding.running_share)} of the time"
+    cost = f"up to {share}" if finding.upper_bound else share
+    shape = finding.shape
+    if shape.pattern == "warm_up":
+        return f"{_start(finding)} takes {whole_percent(finding.running_share)} of the capture"
+    if shape.pattern == "stage_imbalance":
+        return (
+            f"pipeline stages are uneven: compute takes {duration(shape.affected_ms)} a step on "
+            f"{device_names(finding.at_fault)} and {duration(shape.usual_ms)} on "
+            f"{device_names(finding.lightest)}"
+        )
+    if finding.pattern == "rotating":
+        late = "waits for data" if finding.cause == "input" else "is late"
+        noun = device_noun(finding.at_fault)
+        return f"a different {noun} {late} each time and holds up the rest, which costs {cost}"
+    if finding.cause == "input":
+        return _input(finding, cost)
+    if finding.holds_up_others:
+        return f"{_lag(finding)}{_holding(finding)}, which costs {cost}{_when(finding)}"
+    return _shared_loss(finding, cost) + _when(finding)
+
+
+def evidence(finding: Finding) -> str:
+    """Why and where, as far as they were recorded, and then the figures."""
+    clauses = [_shape(finding), *_support(finding)]
+    figures = capitalized("; ".join(clause for clause in clauses if clause)) + "."
+    return " ".join(filter(None, (reason(finding), figures)))
+
+
+def reason(finding: Finding) -> str:
+    """The limit and the hot line. Empty where neither was recorded."""
+    why = _limit(finding)
+    if not finding.hot_lines:
+        return f"{why}." if why else ""
+    hot = finding.hot_lines[0]
+    place = line_name(hot.file, hot.line) + (f", calling `{as_text(hot.call)}`" if hot.call else "")
+    if finding.cause == "input":
+        where = f"{whole_percent(hot.share)} of the loading is in {place}."
+    else:
+        where = f"{whole_percent(hot.share)} of that work is in {place}."
+    return f"{why}. {where}" if why else where
+
+
+def empty_queue(device: Device) -> str:
+    queue = device_queue_counts(device.batches)
+    if queue is None:
+        return ""
+    batches = counted(queue.batches, "batch", "batches")
+    return f"the device queue is empty for {queue.empty:,} of {batches}"
+
+
+def _start(finding: Finding) -> str:
+    resumes = 2 * (finding.mean_of("resume_ms") or 0) * len(finding.steps) > finding.lost_ms
+    return "reading batches that are thrown away, as on resuming," if resumes else "warm-up"
+
+
+def _who(finding: Finding) -> tuple[str, str]:
+    """The subject, and the ending of its verbs."""
+    devices, total = finding.at_fault, len(finding.run.devices)
+    if total == 1:
+        return "training", "s"
+    if len(devices) == total:
+        noun = device_noun(devices)
+        return (f"both {noun}s" if total == 2 else f"all {total:,} {noun}s"), ""
+    return device_names(devices), "s" if len(devices) == 1 else ""
+
+
+def _holding(finding: Finding) -> str:
+    if not finding.holds_up_others:
+        return ""
+    others = finding.devices_slowed - len(finding.at_fault)
+    return f" and hold{_who(finding)[1]} up the other{f' {others:,}' if others > 1 else ''}"
+
+
+def _when(finding: Finding) -> str:
+    shape = finding.shape
+    model = "" if finding.is_main_model else f" of model {finding.model}"
+    match finding.pattern:
+        case "periodic" if finding.activity == "evaluation":
+            return f", in the evaluation every {shape.period:,} steps"
+        case "periodic" if finding.activity == "checkpoint":
+            return f", every {shape.period:,} steps"
+        case _ if finding.activity != "training":
+            return ", during evaluation" if finding.activity == "evaluation" else ""
+        case "periodic":
+            kind = "bursts" if finding.cause == "input" else "pauses"
+            return f", in {kind} every {shape.period:,} steps{model}"
+        case "epoch_start" if shape.marked:
+            return ", at the start of each epoch"
+        case "epoch_start":
+            return f", every {shape.period:,} steps, most likely as an epoch starts"
+        case "spikes":
+            return ", in one long stall" if len(shape.steps) == 1 else ", in rare long stalls"
+        case "drift":
+            return ", and more with every step"
+        case "shift":
+            return f", after a jump at step {shape.from_step}{model}"
+        case "cold_start" if _begins_at_once(finding):
+            return f", until step {shape.to_step}{model}"
+        case "cold_start" | "steady" if shape.to_step is not None:
+            return f", in steps {shape.from_step}–{shape.to_step}{model}"
+    return ""
+
+
+def _begins_at_once(finding: Finding) -> bool:
+    earlier = finding.device_steps.numbers < finding.steps[0]
+    return int(earlier.sum()) < thresholds.STEPS_FOR_A_VERDICT
+
+
+def _input(finding: Finding, cost: str) -> str:
+    (who, ending), device = _who(finding), finding.device
+    if finding.device_steps.column("exposed_wait_ms") is not None and not finding.holds_up_others:
+        where = "" if who == "training" else f" of {who}"
+        text = f"waiting for data idles the {accelerator_name(device)}{where} {cost}"
+    else:
+        who = "the job" if who == "training" and finding.activity != "training" else who
+        text = f"{who} wait{ending} for data {cost}"
+    when, holding = _when(finding), _holding(finding)
+    text += when + ("," if when and holding else "") + holding
+    if finding.operator is not None:
+        return f"{text}; the bottleneck is {operator_name(device, finding.operator)}"
+    settings = finding.loader_settings
+    if settings.get("workers") == 0 and settings.get("kind", "DataLoader") == "DataLoader":
+        return (
+            f"{text}; {'the' if finding.activity == 'training' else 'that'} loader has no workers"
+        )
+    return text
+
+
+def _lag(finding: Finding) -> str:
+    who, ending = _who(finding)
+    verb = "is" if ending else "are"
+    if finding.activity != "training":
+        doing = "save" if finding.activity == "checkpoint" else "evaluate"
+        return f"{who} {doing}{ending}{' checkpoints' * (doing == 'save')}"
+    if finding.cause == "transfer":
+        return f"{who} {verb} slow to get batches to the {accelerator_name(finding.device)}"
+    if finding.cause == "idle":
+        return f"{who} leave{ending} the {accelerator_name(finding.device)} idle"
+    if finding.device_steps.sees_accelerator:
+        return f"{who} compute{ending} for longer"
+    if finding.is_host_work:
+        return f"{who} {verb} busy with work outside the model"
+    return f"{who} {verb} slow outside the input pipeline"
+
+
+def _shared_loss(finding: Finding, cost: str) -> str:
+    (who, ending), device, steps = _who(finding), finding.device, finding.device_steps
+    everyone = len(finding.at_fault) == len(finding.run.devices)
+    accelerator = f"the {accelerator_name(device)}" + ("" if everyone else f" of {who}")
+    if finding.activity == "checkpoint":
+        return f"saving checkpoints takes {cost}" + ("" if everyone else f" on {who}")
+    if finding.cause == "transfer":
+        if steps.column("transfer_wait_ms") is not None:
+            return (
+                f"{who} wait{ending} {cost} for the transfer of batches that are ready on the host"
+            )
+        copies = "unpinned copies" if device.facts.pinned_memory is False else "copies"
+        return f"{copies} to {accelerator} cost {cost}"
+    if finding.cause == "compute":
+        where = "to extra compute" if steps.sees_accelerator else "outside the input pipeline"
+        where = "to work outside the model and the loader" if finding.is_host_work else where
+        return f"{who} lose{ending} {cost} {where}"
+    if finding.cause == "communication":
+        if finding.pattern not in ("steady", None):
+            return f"slow communication costs {cost}"
+        if device.facts.communication_includes_update:
+            return f"gradient exchange and weight update take {cost}"
+        return f"communication that compute does not hide takes {cost}"
+    if not steps.sees_accelerator or (steps.wait_ms is None and steps.model is not None):
+        return f"{cost} passes between steps"
+    text = f"{accelerator} idles {cost}"
+    if finding.launched_share >= _MOST_OF_IT:
+        return f"{text}, mostly with its next work already launched"
+    if finding.idle_call is not None and finding.idle_call[1] >= _MOST_OF_IT:
+        return f"{text}, mostly while the host is in `{as_text(finding.idle_call[0])}`"
+    return text if steps.wait_ms is None else f"{text} for reasons other than data"
+
+
+def _limit(finding: Finding) -> str:
+    limit, facts = finding.limit, finding.device.facts
+    if limit is None:
+        return ""
+    count = int(finding.loader_settings.get("workers") or 0)
+    noun = "thread" if finding.loader_settings.get("uses_threads") else "worker"
+    who = "The loop itself is" if not count else f"The loader's {counted(count, noun)} are"
+    who = f"The loader's one {noun} is" if count == 1 else who
+    match limit.kind:
+        case "cpu":
+            return f"{who} busy on the CPU"
+        case "storage":
+            return f"{who} mostly blocked, as when waiting for storage"
+        case "hand_over":
+            return "The batches are ready in time, but slow to pass from the workers to the loop"
+        case "shards":
+            has = "has" if limit.busy_workers == 1 else "have"
+            return (
+                f"Only {limit.busy_workers:,} of the loader's {count:,} workers {has} a "
+                "shard to read"
+            )
+    because = {
+        "affinity": f": the job's CPU affinity allows {facts.affinity_cores} of the machine's "
+        f"{facts.host_cores}",
+        "quota": f": the container's CPU quota is {facts.quota_cores or 0:g}, and it is throttled",
+        "threads": ": each starts threads of its own",
+        None: f": this rank has {facts.cores}" if facts.cores else "",
+    }[limit.because]
+    return f"{who} short of cores{because}"
+
+
+def _measure(finding: Finding) -> str:
+    """What was timed, as the subject of a clause."""
+    steps = finding.device_steps
+    if finding.holds_up_others:
+        return f"the delay that {device_names(finding.at_fault)} cause{_who(finding)[1]}"
+    if finding.activity != "training":
+        return "saving" if finding.activity == "checkpoint" else "the wait for evaluation batches"
+    if finding.cause == "compute" and not steps.sees_accelerator:
+        return "that work" if finding.is_host_work else "the time outside the input pipeline"
+    if finding.cause == "transfer" and steps.column("transfer_wait_ms") is None:
+        return "copying"
+    names = {"compute": "compute", "communication": "communication", "idle": "the idle time"}
+    return names.get(finding.cause, "the wait")
+
+
+def _shape(finding: Finding) -> str:
+    shape, measure = finding.shape, _measure(finding)
+    usual, affected = duration(shape.usual_ms), duration(shape.affected_ms)
+    against = f", against {usual} otherwise" if shape.usual_ms > 0.01 * shape.affected_ms else ""
+    of_steps = (
+        f"{len(shape.steps):,} of {counted(max(finding.step_count, len(shape.steps)), 'step')}"
+    )
+    if shape.pattern == "stage_imbalance":
+        return (
+            f"the heaviest stage computes for {affected} a step and the lightest for {usual}, "
+            f"so even stages would save up to {whole_percent(finding.running_share)} of a step"
+        )
+    match finding.pattern:
+        case "warm_up":
+            mean = " on average" if len(shape.steps) > 1 else ""
+            return f"{_steps(finding)} took {affected}{mean}, against {usual} later"
+        case "rotating":
+            return (
+                f"in {of_steps}, one {device_noun(finding.at_fault)} is on average {affected} "
+                f"later than the others, and {len(finding.at_fault):,} of them take turns at it"
+            )
+        case "periodic":
+            return (
+                f"about every {ordinal(shape.period or 0)} step, {measure} takes "
+                f"{affected}{against}"
+            )
+        case "epoch_start":
+            apart = f", {shape.period:,} steps apart" if shape.period else ""
+            return f"{measure} takes {affected} in {_steps(finding)}{apart}{against}"
+        case "spikes":
+            verb = "averages" if len(shape.steps) > 1 else "takes"
+            return f"{measure} {verb} {affected} in {_steps(finding)}{against}"
+        case "drift":
+            return f"{measure} climbs from {usual} at step {shape.from_step} to {affected} a step"
+        case "shift":
+            return f"{measure} jumps from {usual} to {affected} a step at step {shape.from_step}"
+        case "cold_start" | "steady" if shape.to_step is not None:
+            return f"{measure} takes {affected} a step in {_steps(finding)}{against}"
+        case "steady":
+            few = finding.step_count < thresholds.STEPS_FOR_A_PATTERN
+            caveat = ", which are too few to show a finer pattern" if few else ""
+            return f"{measure} averages {affected} in {of_steps}{caveat}"
+    steps = counted(finding.step_count, "step")
+    return f"{measure} takes {duration(finding.lost_ms)} in {steps}, too few to tell a pattern"
+
+
+def _steps(finding: Finding) -> str:
+    numbers = finding.steps
+    if len(numbers) > 10_000 and finding.shape.to_step is None:
+        return counted(len(numbers), "step")
+    model = "" if finding.is_main_model else f" of model {finding.model}"
+    return f"step{'s' if len(numbers) > 1 else ''} {id_ranges(numbers.tolist(), most=5)}{model}"
+
+
+def _support(finding: Finding) -> list[str]:
+    device, cause = finding.device, finding.cause
+    clauses = []
+    if finding.is_garbage_collection:
+        clauses.append("recorded garbage collections cover most of it")
+    if finding.pattern in ("warm_up", "rotating"):
+        return clauses
+    exposed_ms = finding.mean_of("exposed_wait_ms") if cause == "input" else None
+    if exposed_ms is not None and (wait_ms := finding.mean_of("wait_ms")):
+        clauses.append(
+            f"that counts only time with the {accelerator_name(device)} idle, which is "
+            f"{whole_percent(min(exposed_ms / wait_ms, 1))} of the host's wait"
+        )
+    if finding.operator is not None:
+        clauses.append(_operator(device, finding.operator))
+    elif cause == "transfer" or (finding.limit and finding.limit.kind == "hand_over"):
+        if queue := device_queue_counts(device.batches):
+            clauses.append(f"the device queue holds {queue.mean_level:.1f} batches on average")
+    elif cause == "input" and finding.activity == "training":
+        clauses.append(empty_queue(device))
+    if cause == "idle":
+        clauses += _idle_support(finding)
+    if finding.upper_bound:
+        clauses.append(
+            "this is the host's time, and an accelerator may be at work during some of it"
+        )
+    return clauses
+
+
+def _idle_support(finding: Finding) -> list[str]:
+    if finding.launched_share >= _MOST_OF_IT:
+        launched = whole_percent(finding.launched_share)
+        return [
+            f"in {launched} of it the next work was already launched, so neither data nor the "
+            "host is the reason"
+        ]
+    clauses = []
+    if finding.idle_call is not None:
+        name, share = finding.idle_call
+        clauses.append(f"the host spends {whole_percent(share)} of it in `{as_text(name)}`")
+    explained = finding.idle_call is not None and finding.idle_call[1] >= _MOST_OF_IT
+    if finding.device_steps.wait_ms is None and not explained:
+        unknown = "the cause was not recorded: it may be data or other host work"
+        clauses.append(empty_queue(finding.device) or unknown)
+    return clauses
+
+
+def _operator(device: Device, operator: int) -> str:
+    assert device.operators is not None
+    name, row = (
+        operator_name(device, operator),
+        rows_between(device.operators, "id", (operator,) * 2),
+    )
+    if (use := column(row, "queue_use")) is None:
+        own_ms, all_ms = column(row, "own_ms"), column(device.operators, "own_ms")
+        assert own_ms is not None and all_ms is not None
+        share = own_ms[0] / all_ms[all_ms > 0].sum()
+        return f"{name} takes {whole_percent(share)} of the pipeline's time while the loop waits"
+    feeding = input_use(device.operators, operator)
+    if feeding is None:
+        return f"the output queue of the source {name} is only {use[0]:.0%} full"
+    return f"the input queue of {name} is {feeding:.0%} full and its output {use[0]:.0%}"

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from profiling.analysis.figures import device_figures, queue_counts
 from profiling.analysis.operators import bottleneck_operator
-from profiling.analysis.ranking import top_rows
-from profiling.analysis.slowest import long_gaps, slowest_steps
+from profiling.analysis.slowest import long_gaps, slowest_steps, top_rows
 from profiling.analysis.steps import main_steps
 from profiling.charts.drawing import extreme_rows
 from profiling.model import Device

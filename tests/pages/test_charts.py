@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from profiling.analysis.cluster import align
+from profiling.analysis.ranks import align
 from profiling.charts.budget import devices_chart
 from profiling.charts.comparison_charts import comparison_table, comparison_values, sources_sentence
 from profiling.charts.listings import devices_table

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...analysis.ranking import top_rows
+from ...analysis.slowest import top_rows
 from ...model import Ints
 from ...notices import Notice
 from ...readers.arrays import Columns, row_count, select

@@ -6,7 +6,7 @@ import re
 import pandas as pd
 import pytest
 
-from profiling.analysis.ranking import top_rows
+from profiling.analysis.slowest import top_rows
 from profiling.compat.msprof import open_collection
 from profiling.compat.msprof.cluster_queries import advise
 from profiling.compat.msprof.collection import Cluster

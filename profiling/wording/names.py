@@ -1,6 +1,7 @@
-"""What sentences call devices, operators and causes."""
+"""What sentences call devices, operators, lines and causes."""
 
 from collections.abc import Sequence
+from pathlib import PureWindowsPath
 
 from ..analysis.steps import Cause
 from ..model import Device
@@ -24,8 +25,18 @@ def accelerator_name(device: Device) -> str:
 def operator_name(device: Device, operator: int) -> str:
     assert device.operators is not None
     name = device.operators.loc[device.operators["id"] == operator, "name"].iloc[0]
-    # Sentences mark our own parameters with backticks.
-    return f"{name} (id {operator})".replace("`", "'")
+    return f"{as_text(name)} (id {operator})"
+
+
+def line_name(file: str, line: int | None) -> str:
+    """As in `train.py:42`."""
+    name = PureWindowsPath(file).name  # it knows both separators
+    return f"`{as_text(name)}{'' if line is None else f':{line}'}`"
+
+
+def as_text(name: object) -> str:
+    """Sentences mark code with backticks, so a user's name must not hold any."""
+    return str(name).replace("`", "'")
 
 
 def cause_name(cause: Cause | str, sees_accelerator: bool = True) -> str:

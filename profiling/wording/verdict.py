@@ -1,0 +1,281 @@
+"""The verdict in words: the costliest finding, and what the reader needs beside it."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ..analysis.figures import Timing
+from ..analysis.steps import BudgetPart
+from ..diagnosis import Diagnosis, Hang, job_size, thresholds
+from ..frameworks import framework_of
+from ..model import Run
+from ..quantities import counted, duration, number, whole_percent
+from .cures import cure, how_to_record_waits
+from .findings import empty_queue, evidence, finding_cost, finding_title, headline
+from .names import accelerator_name, as_text, capitalized, device_names, device_noun, line_name
+
+_WORTH_A_MENTION = 0.2  # of a stage's time spent receiving
+_MOST_HOSTS = 4
+
+
+def label(diagnosis: Diagnosis) -> str:
+    """The verdict in a word or two, so that its status is never colour alone."""
+    if diagnosis.hang or diagnosis.killed:
+        return "Hung" if diagnosis.hang else "Worker killed"
+    top, verdict = diagnosis.top, diagnosis.verdict
+    text = {
+        "healthy": "Healthy",
+        "unknown": "Unknown",
+        "idle": "Idle accelerator",
+        "compute": "Lost outside the input pipeline",
+    }.get(verdict, f"{verdict.capitalize()}-bound")
+    if top is not None and top.activity == "checkpoint":
+        text = "Checkpoint-bound"
+    elif verdict == "compute" and diagnosis.sees_accelerator:
+        text = "Compute-bound"
+    return text + (", tentative" if diagnosis.tentative else ", severe" if diagnosis.severe else "")
+
+
+def sentence(diagnosis: Diagnosis) -> str:
+    if stopped := hang_sentence(diagnosis):
+        return stopped
+    run, losses = diagnosis.run, diagnosis.losses
+    timings = [own for own in diagnosis.timings_after_warm_up.values() if own.wall_ms]
+    if not timings:
+        return f"Whether this run waits for data is unknown: {why_no_wait(run)}."
+    if diagnosis.tentative:
+        step = duration(float(np.mean([timing.mean_step_ms or 0 for timing in timings])))
+        count = diagnosis.step_count
+        opening = f"Tentative, as {counted(count, 'step')} of {step} "
+        opening += f"{'is' if count == 1 else 'are'} too short to judge: "
+        story = [headline(f) for f in losses if not f.devices] + _shares(diagnosis, timings)
+        if _lacks_step_marks(diagnosis):
+            opening = f"Tentative, as the capture of {step} has no step marks: "
+            story.append(empty_queue(run.devices[0]))
+    elif losses:
+        first = losses[0]
+        opening = "After warm-up, " if first.running_share - first.cost_share > 0.005 else ""
+        story = [headline(first)]
+        for second in losses[1:2]:
+            # Two shares of one cause on the same devices add up, and must not read as rivals.
+            same = (first.cause, first.devices) == (second.cause, second.devices)
+            story.append(headline(second, another=same))
+        if not any(finding.cause in ("input", "transfer") for finding in losses):
+            story.insert(
+                1 if first.cause == "idle" else len(story), _data_beside(diagnosis, timings)
+            )
+    else:
+        opening, story = "", _no_loss(diagnosis, timings)
+    # Two findings may end on the same bottleneck.
+    clauses = dict.fromkeys(clause for told in story if told for clause in told.split("; "))
+    text = capitalized(opening + "; ".join(clauses))
+    if len(run.devices) < job_size(run):
+        text += f" ({len(run.devices):,} of {job_size(run):,} ranks captured)"
+    return f"{text}."
+
+
+def detail(diagnosis: Diagnosis) -> str:
+    """What follows the sentence: the reason and the evidence."""
+    if diagnosis.top is not None:
+        before = f"Until then, {headline(diagnosis.top)}. " if hang_sentence(diagnosis) else ""
+        return before + evidence(diagnosis.top)
+    shares = [t.wait_share for t in diagnosis.timings.values() if t.wait_share is not None]
+    if not shares:
+        return ""
+    share = "at most " * (len(shares) > 1) + whole_percent(max(shares))
+    text = f"Fetching batches takes {share} of the time"
+    if max(shares) < thresholds.FINDING_SHARE:
+        return f"{text}."
+    if diagnosis.findings:
+        return f"{text}, but starves no step after warm-up."
+    return f"{text}, which is the hand-over of finished batches or hidden behind compute."
+
+
+def next_action(diagnosis: Diagnosis) -> str:
+    if diagnosis.hang is not None:
+        return "Give the call in that line a timeout, and check what it is waiting for."
+    if diagnosis.killed is not None:
+        return "Check the system's log for the kill. If memory ran out, use fewer workers."
+    if _lacks_step_marks(diagnosis):
+        marks = framework_of(diagnosis.run.devices[0].facts).cure("mark_steps")
+        return f"Profile again with step marks. {marks}"
+    if diagnosis.tentative:
+        return "Profile 20 steps or more before you change anything."
+    if diagnosis.top is not None:
+        return cure(diagnosis.top)
+    if diagnosis.verdict == "unknown":
+        return how_to_record_waits(diagnosis.run.devices[0])
+    return "Leave the input pipeline as it is."
+
+
+def hang_sentence(diagnosis: Diagnosis) -> str:
+    """Empty unless a fetch has not returned or a worker was killed."""
+    run, hang, killed = diagnosis.run, diagnosis.hang, diagnosis.killed
+    told = []
+    if hang is not None:
+        who = "Training" if len(run.devices) == 1 else device_names([run.device(hang.device)])
+        since = "" if hang.since_s is None else f" for {duration(1000 * hang.since_s)}"
+        stuck = "the loop" if hang.worker is None else f"worker {hang.worker}"
+        where = f": {stuck} is in {_place(hang)}" if hang.file else ""
+        told.append(f"{capitalized(who)} has been waiting for one batch{since}{where}.")
+    if killed is not None:
+        who = "A worker" if killed.worker is None else f"Worker {killed.worker}"
+        of = "" if len(run.devices) == 1 else f" of {device_names([run.device(killed.device)])}"
+        where = f" in {_place(killed)}" if killed.file else ""
+        memory = killed.memory_bytes
+        using = f", using {number(memory / 1e6)} MB of memory just before" if memory else ""
+        told.append(f"{who}{of} was killed{where}{using}.")
+    return " ".join(told)
+
+
+def cluster_sentence(run: Run, diagnosis: Diagnosis, show_hosts: bool = True) -> str:
+    """Who holds the others up."""
+    noun, team = device_noun(run.devices), diagnosis.lockstep
+    told = []
+    for finding in diagnosis.losses:
+        if finding.holds_up_others or not finding.devices:
+            hosts = sorted({host for i in finding.devices if (host := run.device(i).facts.host)})
+            told.append(finding_title(finding))
+            if show_hosts and hosts:
+                more = " and more" * (len(hosts) > _MOST_HOSTS)
+                told.append(f"Host: {', '.join(hosts[:_MOST_HOSTS])}{more}.")
+            told.append(f"Cost: {finding_cost(finding)}.")
+    if receiving := _receiving(diagnosis):
+        told.append(f"{capitalized(receiving)}.")
+    if any(finding.holds_up_others or not finding.devices for finding in diagnosis.losses):
+        return " ".join(told)
+    sees_lateness = diagnosis.sees_accelerator or (team is not None and team.times_collectives)
+    if diagnosis.tentative:
+        told.append(
+            f"There are too few steps to name a straggler: {noun}s start profiling at "
+            "different times."
+        )
+    elif team is not None and sees_lateness:
+        told.append(f"No {noun} holds the others up.")
+    elif team is not None:
+        told.append(
+            f"No {noun} holds the others up by waiting for data. Whether one is slow elsewhere is "
+            "unknown, as time in collectives was not recorded."
+        )
+    else:
+        told.append(
+            f"The {noun}s' steps do not line up, so each is judged on its own, and whether one "
+            "holds the others up is unknown."
+        )
+    return " ".join(told)
+
+
+def why_no_wait(run: Run) -> str:
+    reasons = (device.facts.wait_unknown_because for device in run.devices)
+    if "fetches" in run.tables:
+        return "too few fetches were recorded to time a step"
+    return next(filter(None, reasons), "the profile records no get-next times").rstrip(".")
+
+
+def _place(stop: Hang) -> str:
+    function = f", in `{as_text(stop.function)}`" if stop.function else ""
+    return line_name(stop.file or "", stop.line) + function
+
+
+def _lacks_step_marks(diagnosis: Diagnosis) -> bool:
+    """One step that took many batches, and times none of them, is the whole capture."""
+    device = diagnosis.run.devices[0]
+    if diagnosis.step_count != 1 or device.batches is None or device.fetches is not None:
+        return False
+    return len(device.batches) >= thresholds.STEPS_FOR_A_PATTERN
+
+
+def _span(shares: Iterable[float | None]) -> str | None:
+    """One share, or its range over the devices."""
+    known = [share for share in shares if share is not None]
+    if not known:
+        return None
+    low, high = whole_percent(min(known)), whole_percent(max(known))
+    if max(known) - min(known) < 0.015 or low.startswith("under"):
+        return high if low.startswith("under") else whole_percent(float(np.mean(known)))
+    return f"{low[:-1]}–{high}"
+
+
+def _part(timings: Sequence[Timing], part: BudgetPart) -> str | None:
+    return _span(timing.budget[part] for timing in timings)
+
+
+def _data_beside(diagnosis: Diagnosis, timings: Sequence[Timing]) -> str:
+    top = diagnosis.losses[0]
+    if top.cause != "idle" or _part(timings, "input"):
+        return _data(timings)
+    explained = max(top.launched_share, top.idle_call[1] if top.idle_call else 0) >= 0.5
+    return "" if explained else "whether for data or other host work was not recorded"
+
+
+def _data(timings: Sequence[Timing]) -> str:
+    if cost := _part(timings, "input"):
+        return f"data costs {cost}"
+    budgets = [timing.budget for timing in timings if timing.budget["idle"] is not None]
+    if len(budgets) == len(timings):
+        # Whatever was not seen to be work may have been a wait.
+        bound = max((budget["idle"] or 0) + (budget["unmeasured"] or 0) for budget in budgets)
+        return f"data costs at most {whole_percent(max(bound, 0.001))}"
+    return "the wait for data was not recorded"
+
+
+def _shares(diagnosis: Diagnosis, timings: Sequence[Timing]) -> list[str]:
+    """The time budget in words, largest part first."""
+    device = diagnosis.run.devices[0]
+    clauses: list[tuple[float, str]] = []
+
+    def add(part: BudgetPart, template: str, least: float = 0.01) -> None:
+        mean = float(np.mean([timing.budget[part] or 0 for timing in timings]))
+        if mean >= least:
+            clauses.append((mean, template.format(_part(timings, part))))
+
+    seen = diagnosis.sees_accelerator
+    add("compute", "compute takes {}" if seen else "{} passes outside the input pipeline")
+    exchange = device.facts.communication_includes_update
+    add("communication", "exchange and update take {}" if exchange else "communication takes {}")
+    add("transfer", "transfer takes {}")
+    if seen:
+        add("unmeasured", "{} was not measured", thresholds.OVERHEAD_SHARE)
+    idle = [
+        timing.budget["idle"] + (timing.budget["input"] or 0)
+        for timing in timings
+        if timing.budget["idle"] is not None
+    ]
+    data = _data(timings)
+    if max(idle, default=0) >= thresholds.FINDING_SHARE:
+        text = f"the {accelerator_name(device)} idles {_span(idle)}"
+        if (cost := _part(timings, "input")) is None:
+            text, data = f"{text} (its cause was not recorded)", ""
+        elif max(timing.budget["input"] or 0 for timing in timings) >= 0.02:
+            text, data = f"{text}, and data explains {cost.removesuffix('%')} points of that", ""
+        clauses.append((float(np.mean(idle)), text))
+    return [*(text for _, text in sorted(clauses, reverse=True)), _receiving(diagnosis), data]
+
+
+def _receiving(diagnosis: Diagnosis) -> str:
+    attribution = diagnosis.attribution
+    steps, receive_ms = attribution.steps, attribution.steps.known("receive_ms")
+    if receive_ms is None:
+        return ""
+    received_ms, wall_ms = (np.add.reduceat(ms, steps.firsts) for ms in (receive_ms, steps.span_ms))
+    waiting = received_ms > _WORTH_A_MENTION * wall_ms
+    if not waiting.any():
+        return ""
+    share = whole_percent(float(np.mean(received_ms[waiting] / wall_ms[waiting])))
+    devices = [diagnosis.run.device(id_) for id_ in attribution.ids[waiting].tolist()]
+    spend = "spends" if len(devices) == 1 else "spend"
+    return f"{device_names(devices)} {spend} {share} of the time receiving from another stage"
+
+
+def _no_loss(diagnosis: Diagnosis, timings: Sequence[Timing]) -> list[str]:
+    if diagnosis.verdict == "unknown":
+        unknown = f"whether this run waits for data is unknown, as {why_no_wait(diagnosis.run)}"
+        return [unknown, *(_shares(diagnosis, timings) if diagnosis.sees_accelerator else [])]
+    opening = "healthy after warm-up" if diagnosis.findings else "healthy"
+    if diagnosis.sees_accelerator:
+        shares = [clause for clause in _shares(diagnosis, timings) if clause]
+        return [f"{opening}, and not waiting for data: {shares[0]}", *shares[1:]]
+    resuming = [headline(f) for f in diagnosis.findings if f.mean_of("resume_ms")]
+    if diagnosis.attribution.steps.column("host_ms") is not None:
+        return [f"{opening}: the job loses little to data, checkpoints or host work", *resuming]
+    return ["not waiting for data", *resuming, "the rest was not measured"]
