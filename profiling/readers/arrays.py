@@ -33,6 +33,8 @@ def rows_of(wanted: Ints, keys: Ints) -> Ints:
     """For each wanted key, its first row in `keys`, or -1."""
     if len(keys) == 0:
         return np.full(len(wanted), -1)
+    if np.array_equal(wanted, keys) and rises(keys):
+        return np.arange(len(keys))
     order = np.argsort(keys, kind="stable")
     rows = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
     return np.where(keys[rows] == wanted, rows, -1)

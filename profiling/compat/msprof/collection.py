@@ -222,9 +222,8 @@ class Cluster:
         entry = self.folder(member)
         if entry is None or (megahertz := entry.job.megahertz) is None:
             return None
-        ticks = device_databases.training_trace(
-            entry.sources, also=("fp_bp_time", "data_aug_bound")
-        )
+        marks = (*device_databases.TRAINING_MARKS, "fp_bp_time", "data_aug_bound")
+        ticks = device_databases.training_trace(entry.sources, marks)
         if ticks is None:
             return None
         ticks = select(ticks, ticks["model_id"] != NO_MODEL)

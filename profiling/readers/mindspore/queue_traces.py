@@ -27,7 +27,8 @@ def read_get_next_rows(file: File, notices: list[Notice], *, follow: bool = Fals
     """`start` and `end` on the file's own clock, and `level`, in file order."""
     rows = read_rows(file, notices, _GET_NEXT_ROW, follow=follow)
     impossible = (rows["end"] < rows["start"]) | (rows["start"] < 0)
-    impossible[_with_a_lost_digit(rows["start"], rows["end"])] = True
+    if rows["start"].min(initial=2**62) < rows["end"].max(initial=0) // 5:
+        impossible[_with_a_lost_digit(rows["start"], rows["end"])] = True
     if impossible.any():
         message = (
             f"{file.label}: skipped {counted(int(impossible.sum()), 'fetch', 'fetches')} with "
@@ -55,9 +56,9 @@ def _with_a_lost_digit(start: Ints, end: Ints) -> Ints:
 
 
 def _has_only_15_digits(rows: Columns) -> bool:
-    stamps = np.concatenate([rows["start"][:100], rows["end"][:100]])
-    if len(stamps) < 20 or stamps.min() < 10**18:
+    if len(rows["start"]) < 10 or rows["start"][:100].min() < 10**18:
         return False
+    stamps = np.concatenate([rows["start"][:100], rows["end"][:100]])
     return not (stamps % 10**4).any() and len(np.unique(stamps % 10**5)) > 5
 
 

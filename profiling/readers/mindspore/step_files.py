@@ -8,7 +8,7 @@ from ...errors import ProfileError
 from ...model import Floats, Ints
 from ...notices import Notice
 from ...quantities import counted
-from ..arrays import Columns, row_count, select, without_repeats
+from ..arrays import Columns, rises, row_count, select, without_repeats
 from ..fetch_steps import attach_fetches, rows_by_order
 from ..text import read_columns
 from ..tree import File
@@ -34,9 +34,10 @@ def read_step_trace(file: File, notices: list[Notice]) -> StepTrace:
     if not is_step.any():
         raise ProfileError(f"{file.label}: holds no steps.")
     rows = select(rows, is_step)
-    rows = without_repeats(file, notices, rows, "start", "iteration", "duration_ms")
-    order = np.argsort(rows["start"], kind="stable")
-    number, start, total = (rows[name][order] for name in _REQUIRED)
+    if not rises(rows["start"]):
+        rows = without_repeats(file, notices, rows, "start", "iteration", "duration_ms")
+        rows = select(rows, np.argsort(rows["start"], kind="stable"))
+    number, start, total = (rows[name] for name in _REQUIRED)
 
     # Between steps that do not follow each other lie lost rows, which are no idle time.
     gap = np.where(np.diff(number) == 1, np.maximum(np.diff(start) - total[:-1], 0), 0)
@@ -52,7 +53,7 @@ def read_step_trace(file: File, notices: list[Notice]) -> StepTrace:
     }
     for name in _PARTS:
         if name in rows:
-            ticks = rows[name][order]
+            ticks = rows[name]
             columns[name] = np.where(ticks >= 0, ticks / _TICKS_PER_MS, np.nan)
     return StepTrace(columns, start[0] / _TICKS_PER_MS)
 

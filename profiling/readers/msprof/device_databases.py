@@ -18,6 +18,7 @@ from .job_files import Sources
 from .step_marks import Trace, make_trace, step_keys
 
 STEP_TABLES = ("step_trace_data", "StepTime")
+TRAINING_MARKS = ("fp_start", "bp_end", "iteration_end", "iteration_time")
 
 
 @dataclass(frozen=True)
@@ -47,20 +48,17 @@ def step_table(sources: Sources, table: str) -> Columns | None:
     return found and dict(zip(("model", "iteration", "start", "end"), found.values(), strict=True))
 
 
-def training_trace(sources: Sources, also: Sequence[str] = ()) -> Columns | None:
-    return sources.table(
-        "trace.db",
-        "training_trace",
-        integers=("model_id", "iteration_id"),
-        marks=("fp_start", "bp_end", "iteration_end", "iteration_time", *also),
-    )
+def training_trace(sources: Sources, marks: Sequence[str] = TRAINING_MARKS) -> Columns | None:
+    ids = ("model_id", "iteration_id")
+    return sources.table("trace.db", "training_trace", integers=ids, marks=marks)
 
 
 def database_trace(sources: Sources, megahertz: float) -> Trace | None:
     """Steps from step_trace.db, or else trace.db, with the marks and get-next times of trace.db."""
-    training = training_trace(sources)
     found = [table for name in STEP_TABLES if (table := step_table(sources, name))]
     marks, database_name = (stack(found) if found else {}), "step_trace.db"
+    # Where step_trace.db has the steps, only their phases are lacking.
+    training = training_trace(sources, TRAINING_MARKS[:2] if row_count(marks) else TRAINING_MARKS)
     if training is not None and row_count(marks):
         rows = rows_of(
             step_keys(marks["model"], marks["iteration"]),
@@ -145,8 +143,9 @@ def host_queue(sources: Sources) -> Columns | None:
     is_time, is_level = found["type"] == 0, found["type"] == 1
 
     def per_batch(rows: np.ndarray, name: str = "value") -> np.ndarray:
-        sums = np.bincount(batch_rows[rows], found[name][rows], len(numbers))
-        return np.where(np.bincount(batch_rows[rows], minlength=len(numbers)) > 0, sums, np.nan)
+        own = batch_rows[rows]
+        sums = np.bincount(own, found[name][rows], len(numbers))
+        return np.where(np.bincount(own, minlength=len(numbers)) > 0, sums, np.nan)
 
     return {
         "batch": numbers,

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone
-from operator import itemgetter
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -31,7 +31,8 @@ class Sources:
     def __init__(self, files: tuple[File, ...], notices: list[Notice]) -> None:
         self.files, self.notices = files, notices
         # The last by name first: exports carry a date.
-        self._named = sorted(((f.name.lower(), f) for f in files), key=itemgetter(0), reverse=True)
+        self._named = sorted(files, key=lambda file: file.name.lower(), reverse=True)
+        self._names = tuple(file.name for file in self._named)
         self._kept: ExitStack | None = None
         self._open: dict[File, Database] = {}
 
@@ -46,8 +47,7 @@ class Sources:
 
     def find(self, pattern: str) -> list[File]:
         """The files whose whole name matches."""
-        fits = re.compile(pattern, re.I).fullmatch
-        return [file for name, file in self._named if fits(name)]
+        return [self._named[place] for place in _matches(pattern, self._names)]
 
     def read(self, pattern: str, read: Callable[[File], T | None]) -> T | None:
         """What `read` makes of the first matching file that yields anything."""
@@ -88,6 +88,8 @@ class Sources:
             columns = database.numbers(table, [*integers, *floats, *marks])
             if columns is None:
                 return None
+            if all(values.dtype.kind == "i" for values in columns.values()):
+                return columns
             whole = ~np.any([np.isnan(columns[name]) for name in (*integers, *floats)], axis=0)
             columns = self.keep(columns, whole, database.file, f"of {table} ")
             for name in (*integers, *marks):
@@ -114,6 +116,12 @@ class Sources:
 INFO = r"info\.json(\.\d+)?"
 _START_INFO = r"start_info(\.\d+)?"
 _ZONE_STEP = timedelta(minutes=15)
+
+
+@lru_cache(maxsize=1024)
+def _matches(pattern: str, names: tuple[str, ...]) -> list[int]:
+    """Every host's devices have files of the same names."""
+    return [place for place, name in enumerate(names) if re.fullmatch(pattern, name, re.I)]
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from ...errors import ProfileError
 from ...limits import MAX_LINE_BYTES
 from ...model import Flags, Ints
 from ...notices import Notice
+from ..arrays import Columns, row_count
 from ..tree import File
 from .lines import (
     ENCODING_CAUSE,
@@ -37,6 +38,7 @@ _TITLE_LINES = 20
 _UNDECODED = "\ufffd"
 _UNKNOWN = ["", "-", "--", "n/a", "na", "#n/a", "nan", "none", "null"]
 _NUMBER = r"^[-+]?(\d{1,30}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?$"
+_LARGEST_NUMBER = 1e30
 _STAMP = r"^(?P<whole>\d{1,16})(?:\.(?P<decimals>\d*))?$"
 _LARGEST_STAMP = 9 * 10**15
 # With fewer decimals than this, a number such as 1.6E+18 has lost digits that matter.
@@ -102,6 +104,8 @@ def read_columns(
     spellings = as_floats | as_stamps | _spellings(texts)
     header = _find_header(file, text, spellings, required)
     body = "".join(text.split("\n", header.line)[header.line :])
+    if as_floats.keys() >= header.positions.keys() and (plain := _plain_numbers(body, header)):
+        return plain, np.arange(row_count(plain)) + header.line + 1
     grid = _split_regular(body, header) or _split_ragged(body, header)
 
     damage = _Damage(file, grid)
@@ -169,13 +173,33 @@ def _name_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.lower().replace("µ", "u").replace("μ", "u"))
 
 
+def _plain_numbers(body: str, header: _Header) -> Columns | None:
+    """The quick way, for rows of nothing but digits, signs and points."""
+    data = body.encode()
+    if not data.endswith(b"\n") or data.translate(
+        None, f"0123456789.-\n{header.separator}".encode()
+    ):
+        return None
+    cells = _read_regular(data, header, pa.float64())
+    columns = {name: own.to_numpy(zero_copy_only=False) for name, own in (cells or {}).items()}
+    largest = np.fmax.reduce(np.abs(list(columns.values()))) if columns else np.nan
+    return columns if np.all(largest < _LARGEST_NUMBER) else None  # nor is any row blank
+
+
 def _split_regular(body: str, header: _Header) -> _Grid | None:
+    if (cells := _read_regular(body.encode(), header, pa.string())) is None:
+        return None
+    lines = np.arange(row_count(cells)) + header.line + 1
+    return _Grid(cells, lines, np.full(len(lines), header.width))
+
+
+def _read_regular(data: bytes, header: _Header, kind: Any) -> dict[str, Any] | None:
     """None unless every line is as wide as the header, which is all that Arrow reads."""
     names = [str(position) for position in range(header.width)]
-    wanted = dict.fromkeys((names[position] for position in header.positions.values()), pa.string())
+    wanted = dict.fromkeys((names[position] for position in header.positions.values()), kind)
     try:
         table = arrow_csv.read_csv(
-            pa.BufferReader(body.encode()),
+            pa.BufferReader(data),
             arrow_csv.ReadOptions(column_names=names, use_threads=False),
             arrow_csv.ParseOptions(delimiter=header.separator),
             arrow_csv.ConvertOptions(
@@ -187,11 +211,10 @@ def _split_regular(body: str, header: _Header) -> _Grid | None:
         )
     except pa.ArrowInvalid:
         return None
-    if table.num_rows != body.rstrip("\n").count("\n") + 1:
+    if table.num_rows != data.rstrip(b"\n").count(b"\n") + 1:
         return None  # blank lines, or a stray quote that swallowed some
-    cells = {name: table[names[at]].combine_chunks() for name, at in header.positions.items()}
-    lines = np.arange(table.num_rows) + header.line + 1
-    return _Grid(cells, lines, np.full(table.num_rows, header.width))
+    (batch,) = table.combine_chunks().to_batches()
+    return {name: batch[names[at]] for name, at in header.positions.items()}
 
 
 def _split_ragged(body: str, header: _Header) -> _Grid:
@@ -229,9 +252,9 @@ def _known(cells: Any) -> Any:
 
 def _as_numbers(cells: Any, *, decimal_comma: bool) -> tuple[Any, Flags]:
     """Floats, NaN where unknown, and which cells held something that is no usable number."""
-    if pc.all(pc.ascii_is_decimal(cells)).as_py():  # the quick way, for whole numbers
+    if pc.all(pc.ascii_is_decimal(cells)).as_py():  # spares whole numbers the patterns
         whole = pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
-        if not (whole >= 1e30).any():
+        if not (whole >= _LARGEST_NUMBER).any():
             return whole, np.zeros(len(cells), dtype=bool)
     cells = _with_points(_known(cells), decimal_comma)
     usable = pc.and_not(

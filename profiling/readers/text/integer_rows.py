@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain, islice
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from pyarrow import csv
 
 from ...errors import ProfileError
 from ...notices import Notice
-from ..arrays import Columns, row_count, stack
+from ..arrays import Columns, row_count, select, stack
 from ..tree import File
 from .lines import (
     ROWS_COMPARED,
@@ -35,6 +35,7 @@ _THREADS = min(4, os.cpu_count() or 1)
 _GAP = r'[\s;"\x{a0}\x{feff}\x{1a}]'
 _INTEGER = r"(?P<{}>-?\d{{1,19}})(?:[.,]00?)?"
 _LABEL = r"[A-Za-z_][\w./:()\[\]-]*"
+_SPACED = csv.ParseOptions(delimiter=" ", quote_char=False, ignore_empty_lines=False)
 _SAMPLE_BYTES = 8192
 _SAMPLE_LINES = 48
 
@@ -75,7 +76,7 @@ def read_rows(
     With `follow`, only bytes added since the last call are read, and an unfinished last line
     waits for the next call.
     """
-    advance = partial(_advance, layout)
+    advance = partial(_advance, layout, file.size)
     progress, unfinished = fold_lines(file, _Progress(layout), advance, key=layout, follow=follow)
     rows = dict(progress.rows)
     found = [progress.skipped.notice(file)] if progress.skipped.count else []
@@ -91,39 +92,56 @@ def read_rows(
     return rows
 
 
-def _advance(wanted: RowLayout, progress: _Progress, blocks: Iterator[bytes]) -> _Progress:
-    first = list(islice(blocks, 1))
-    starts_file = not row_count(progress.rows)
-    layout = _fitted(wanted, b"".join(first)) if starts_file else progress.layout
-    # A bytearray grows in place, so the blocks and the whole are never in memory together.
-    columns = {name: bytearray(progress.rows.get(name, b"")) for name, _ in layout.columns}
-    line_count, skipped = progress.line_count, progress.skipped
-    for block in _parsed(chain(first, blocks), layout, starts_file):
-        for name, values in block.rows.items():
-            columns[name] += values.data
+def _advance(
+    wanted: RowLayout, file_bytes: int, progress: _Progress, blocks: Iterator[bytes]
+) -> _Progress:
+    first = next(blocks, b"")
+    count, line_count, skipped = row_count(progress.rows), progress.line_count, progress.skipped
+    layout = progress.layout if count else _fitted(wanted, first)
+    rows = progress.rows if count else {name: np.empty(0, kind) for name, kind in layout.columns}
+    for block in _parsed(chain([first], blocks), layout, starts_file=not count) if first else ():
+        end = count + row_count(block.rows)
+        if count == 0:
+            rows = block.rows
+        elif end > count:
+            if end > row_count(rows):
+                # Room for the whole file at once: pages that stay untouched cost nothing.
+                expected = 0 if progress.line_count else (file_bytes // len(first) + 1) * line_count
+                rows = _with_room(rows, count, max(end + end // 2, min(expected, file_bytes // 8)))
+            for name, values in block.rows.items():
+                rows[name][count:end] = values
         if block.bad_lines:
             lines = [line_count + line for line in block.bad_lines[:10]]
             skipped = skipped.plus(len(block.bad_lines), lines, block.cause)
-        line_count += block.line_count
-    rows = {
-        name: np.frombuffer(memoryview(columns[name]).toreadonly(), kind)
-        for name, kind in layout.columns
-    }
+        count, line_count = end, line_count + block.line_count
+    rows = select(rows, slice(count))
+    for values in rows.values():
+        values.flags.writeable = False  # every viewer of a growing file gets these same arrays
     return _Progress(layout, rows, line_count, skipped)
 
 
-def _parsed(blocks: Iterator[bytes], layout: RowLayout, starts_file: bool) -> Iterator[_Block]:
+def _with_room(rows: Columns, count: int, room: int) -> Columns:
+    larger = {name: np.empty(room, values.dtype) for name, values in rows.items()}
+    for name, values in rows.items():
+        larger[name][:count] = values[:count]
+    return larger
+
+
+def _parsed(blocks: Iterator[bytes], layout: RowLayout, *, starts_file: bool) -> Iterator[_Block]:
     """In order, with only a few blocks in memory. A file of one block starts no thread."""
     for block in blocks:
         yield (parsed := _parse_block(block, layout, starts_file))
         if row_count(parsed.rows) or parsed.bad_lines:
             break
+    if (second := next(blocks, None)) is None:
+        return
     with ThreadPoolExecutor(_THREADS) as pool:
-        parsing: Iterator[_Block] = iter(())
-        while few := list(islice(blocks, _THREADS)):
-            done, parsing = parsing, pool.map(partial(_parse_block, layout=layout), few)
-            yield from done
-        yield from parsing
+        pending: deque[Future[_Block]] = deque()
+        for block in chain([second], blocks):
+            pending.append(pool.submit(_parse_block, block, layout))
+            if len(pending) > 2 * _THREADS:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
 
 
 def _with_last_line(wanted: RowLayout, progress: _Progress, line: bytes) -> tuple[Columns, Ending]:
@@ -168,21 +186,29 @@ def _parse_block(block: bytes, layout: RowLayout, starts_file: bool = False) -> 
 
 
 def _parse_clean(block: bytes, layout: RowLayout) -> _Block | None:
-    types = {name: pa.type_for_alias(kind) for name, kind in layout.columns}
-    if layout.label:
-        types = {"label": pa.binary(), **types}
+    names = [*(["label"] if layout.label else []), *(name for name, _ in layout.columns)]
     table = csv.read_csv(
         pa.BufferReader(block),
-        csv.ReadOptions(column_names=list(types), use_threads=False, block_size=len(block) + 1),
-        csv.ParseOptions(delimiter=" ", quote_char=False, ignore_empty_lines=False),
-        csv.ConvertOptions(column_types=types, null_values=[]),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
+        _SPACED,
+        _as_integers(layout),
     )
     line_count = table.num_rows
-    if layout.label and not pc.all(pc.starts_with(table["label"], layout.label)).as_py():
+    label = (layout.label or "").encode()
+    if label and block.startswith(label) + block.count(b"\n" + label) != line_count:
         if not pc.all(pc.match_substring_regex(table["label"], f"^{_LABEL}$")).as_py():
             return None
         table = table.filter(pc.starts_with(table["label"], layout.label, ignore_case=True))
-    return _Block({name: table[name].to_numpy() for name, _ in layout.columns}, line_count)
+    if table.num_rows == 0:
+        return _Block({name: np.empty(0, kind) for name, kind in layout.columns}, line_count)
+    (batch,) = table.combine_chunks().to_batches()
+    return _Block({name: batch[name].to_numpy() for name, _ in layout.columns}, line_count)
+
+
+@cache
+def _as_integers(layout: RowLayout) -> Any:
+    types = {name: pa.type_for_alias(kind) for name, kind in layout.columns}
+    return csv.ConvertOptions(column_types={"label": pa.binary(), **types}, null_values=[])
 
 
 def _parse_messy(block: bytes, layout: RowLayout, starts_file: bool) -> _Block:

@@ -99,7 +99,7 @@ def fold_lines(
             if witness == _witness(stream, known_offset):
                 offset, state = known_offset, known_state
         stream.seek(offset)
-        chunks = iter(partial(stream.read, _BLOCK_BYTES), b"")
+        chunks = iter(partial(stream.read, min(_BLOCK_BYTES, file.size + 4096)), b"")
         if encoding != "utf-8":
             chunks = map(str.encode, codecs.iterdecode(chunks, encoding, "replace"))
         state = advance(state, whole_lines(chunks))

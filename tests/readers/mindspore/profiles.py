@@ -1,5 +1,7 @@
 """Small profiles to read, and the reading of them without the cache."""
 
+from pathlib import Path
+
 import numpy as np
 
 from profiling.demo.simulation import jittered, simulate
@@ -17,7 +19,7 @@ def timeline(steps=40, *, load_ms=120, workers=4, seed=0):
 
 
 def load(path, **options):
-    (source,), _ = discover(path)
+    (source,), _ = discover(Path(path))
     readings = [read_part(part, ReadOptions(**options)) for part in source.parts]
     return merge_readings(source, readings)
 
