@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from ..catalog import is_archive, readable_path
+from ..catalog import checked_root, fetched_path, is_archive
 from ..compat import msprof
 from ..compat.msprof import Collection, ExitCode, QueryError, Request
 from .common import AsJson, new_command, print_json, print_notices
@@ -53,7 +53,7 @@ def query(
     """Print msprof's job table, or with --data-type write the answer to a cluster query."""
     request = Request(device_id, model_id, iteration_id)
     try:
-        collection = msprof.open_collection(readable_path(path))
+        collection = msprof.open_collection(fetched_path(path, msprof.queried_files))
         try:
             if data_type is None and request == Request():
                 _print_table(collection, as_json)
@@ -84,8 +84,10 @@ def _status(status: int, *, info: str = "", data: str = "") -> dict[str, object]
 
 
 def _default_folder(path: str, collection: Collection) -> Path:
-    if is_archive(Path(path).expanduser()):
-        raise QueryError(ExitCode.ARGUMENT, "'--output' is needed when the path is an archive.")
+    root = checked_root(path)
+    if isinstance(root, str) or is_archive(root):
+        message = "'--output' is needed when the path is an archive or in a bucket."
+        raise QueryError(ExitCode.ARGUMENT, message)
     return collection.root.path / "query"
 
 

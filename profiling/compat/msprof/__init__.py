@@ -1,7 +1,7 @@
 """msprof's queries: the job table and data types 1, 3, 4 and 5."""
 
 from .cluster_queries import DATA_TYPES, answer
-from .collection import Collection, ExitCode, QueryError, Request, open_collection
+from .collection import Collection, ExitCode, QueryError, Request, open_collection, queried_files
 from .job_table import HEADERS, job_table, table_text
 
 __all__ = [
@@ -14,5 +14,6 @@ __all__ = [
     "answer",
     "job_table",
     "open_collection",
+    "queried_files",
     "table_text",
 ]

@@ -23,7 +23,7 @@ from ...readers.msprof.job_files import INFO, Job, Sources, monotonic_shift_us, 
 from ...readers.msprof.prof_folders import DeviceFolder, cluster_files, device_folder, matching
 from ...readers.msprof.step_marks import NO_MODEL
 from ...readers.sqlite import Database
-from ...readers.tree import Folder, is_member, list_tree, run_folder
+from ...readers.tree import File, Folder, is_member, list_tree, run_folder
 
 ALL = -1
 MISSING = "N/A"
@@ -114,12 +114,19 @@ class Collection:
         return bool(self.imported.files) or len(processes) > 1
 
     def _job_folder(self, folder: Folder) -> JobFolder:
-        device = device_folder(folder)
-        if device is None:
-            files = tuple(matching(folder, rf"{INFO}|start_info"))
-        else:
-            files = (*device.files, *device.context)
-        return JobFolder(folder, device, Sources(files, self.notices))
+        return JobFolder(folder, device_folder(folder), Sources(_job_files(folder), self.notices))
+
+
+def queried_files(folder: Folder) -> tuple[File, ...]:
+    """What a query may open in this folder, and so has to be fetched from a bucket."""
+    return (*cluster_files(folder), *_job_files(folder))
+
+
+def _job_files(folder: Folder) -> tuple[File, ...]:
+    device = device_folder(folder)
+    if device is None:
+        return tuple(matching(folder, rf"{INFO}|start_info"))
+    return (*device.files, *device.context)
 
 
 def open_collection(path: Path) -> Collection:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from ...errors import ProfileError
@@ -29,7 +30,7 @@ class DeviceFolder:
     folder: Folder
     number: int
 
-    @property
+    @cached_property
     def files(self) -> tuple[File, ...]:
         """Its own files, info.json first."""
         folder = self.folder
@@ -61,7 +62,9 @@ class DeviceFolder:
 def device_folder(folder: Folder) -> DeviceFolder | None:
     if named := _DEVICE_FOLDER.fullmatch(folder.name):
         found = DeviceFolder(folder, int(named[1]))
-        return found if found.files else None
+        # info.json nearly always spares the look at the rest, which a cluster needs several times.
+        has_files = f"info.json.{found.number}" in folder.files or found.files
+        return found if has_files else None
     for file in matching(folder, r"info\.json\.[0-9]{1,9}"):
         return DeviceFolder(folder, int(file.name.rpartition(".")[2]))
     return None
@@ -176,8 +179,11 @@ def _rank_in_info(file: File) -> int | None:
 
 def _probe(folder: Folder, files: tuple[File, ...], look: Callable[..., T]) -> T:
     """A probe is remembered by one file, and a database's side files change without it."""
-    has_side_files = any(file.size for file in files[1:])
-    return look(*files) if has_side_files else folder.probe(files[0], look)
+    if not any(file.size for file in files[1:]):
+        return folder.probe(files[0], look)
+    for file in files:
+        file.fetched()
+    return look(*files)
 
 
 def _member_ids(*files: File) -> list[int]:

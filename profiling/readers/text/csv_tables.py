@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -267,6 +268,8 @@ def _as_numbers(cells: Any, *, decimal_comma: bool) -> tuple[Any, Flags]:
 def as_thousandths(cells: Any, *, decimal_comma: bool) -> tuple[Any, Flags]:
     """Like `_as_numbers`, but exact: 1700000000000000.123 is the Int64 1700000000000000123."""
     cells = _with_points(_known(cells), decimal_comma)
+    if pc.any(pc.match_substring(cells, "e", ignore_case=True)).as_py():
+        cells = pa.array(map(_written_out, cells.to_pylist()), pa.string())
     parts = pc.extract_regex(cells, _STAMP)
     whole = pc.cast(pc.struct_field(parts, "whole"), pa.int64())
     whole = pc.if_else(pc.less(whole, _LARGEST_STAMP), whole, None)
@@ -275,6 +278,15 @@ def as_thousandths(cells: Any, *, decimal_comma: bool) -> tuple[Any, Flags]:
     unknown = values.is_null().to_numpy(zero_copy_only=False)
     integers = values.fill_null(0).to_numpy().copy()
     return pd.arrays.IntegerArray(integers, unknown), _spoilt(cells, values)
+
+
+def _written_out(cell: str | None) -> str | None:
+    """2.5E+04 as 25000. A stamp whose last whole digits were rounded away stays unreadable."""
+    if cell is None or not re.fullmatch(_NUMBER, cell, re.ASCII):
+        return cell
+    number = Decimal(cell)
+    is_rounded = number >= 10**9 and int(number.as_tuple().exponent) > 0
+    return cell if is_rounded else f"{number:f}"
 
 
 def _with_points(cells: Any, decimal_comma: bool) -> Any:

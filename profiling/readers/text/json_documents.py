@@ -40,7 +40,7 @@ def read_json(file: File, notices: list[Notice] | None = None) -> Any:
     except RecursionError as error:
         raise ProfileError(f"{file.label}: {too_deep}.") from error
     except ValueError as error:
-        where = f" at line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+        where = _where(error) if isinstance(error, json.JSONDecodeError) else ""
         raise ProfileError(f"{file.label}: the JSON is cut off or damaged{where}.") from error
     if _is_too_deep(text):
         raise ProfileError(f"{file.label}: {too_deep}.")
@@ -61,6 +61,14 @@ def _decode(text: str) -> Any:
     except msgspec.DecodeError:
         # Python's own decoder takes NaN, which Python writers emit, and names a fault's line.
         return json.loads(text, strict=False)
+
+
+def _where(error: json.JSONDecodeError) -> str:
+    # Python names the comma from 3.13 on, and the bracket after it until then.
+    comma_at = error.doc.rfind(",", 0, error.pos + 1)
+    comma = re.compile(r",\s*[]}]").match(error.doc, max(comma_at, 0))
+    is_comma = comma is not None and comma.end() > error.pos
+    return f" at line {error.lineno}{': a comma follows the last item' if is_comma else ''}"
 
 
 def _is_too_deep(text: str) -> bool:

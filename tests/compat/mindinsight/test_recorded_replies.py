@@ -5,6 +5,8 @@ from pathlib import PurePosixPath
 
 import pytest
 
+pytestmark = pytest.mark.slow  # they ask real servers
+
 # MindInsight rounds nanosecond stamps to a 256 ns grid before subtracting.
 GRID_MS = 0.0003
 

@@ -2,6 +2,8 @@ import pytest
 
 from profiling.compat.mindinsight import mindinsight_routes
 
+pytestmark = pytest.mark.slow  # they ask real servers
+
 HOST, GET_NEXT = "device_queue_profiling_0.txt", "minddata_getnext_profiling_0.txt"
 BATCH = "0 1 1 4 1000\n0 2 1 6 1000\n0 0 1 2 1000\n1 16 1 0 1000\n"
 FETCH = "GetNext 1700000000000000000 1700000000005000000 0\n"

@@ -6,6 +6,7 @@ import pytest
 
 from profiling.compat.msprof.cluster_queries import advise
 from profiling.demo.msprof import write_cluster, write_job
+from tests.catalog.object_store import running_s3, upload
 from tests.readers.msprof.jobs import execute, listing, remove, timelines, writable_copy
 
 
@@ -255,3 +256,17 @@ def test_advice_follows_the_limits(mode, changes, verdicts):
     columns = {name: np.broadcast_to(values, 2) for name, values in steps.items()}
     found = advise(mode.replace("auto", "model"), columns, is_automatic=mode == "auto")
     assert [advice.verdict for advice in found] == verdicts
+
+
+@pytest.mark.slow
+def test_a_bucket_is_answered_as_the_disk_is(tmp_path, ask, cli):
+    write_cluster(tmp_path / "run", timelines(), imported=False)
+    analysis = "--data-type 5 --id -1 --model-id 2 --iteration-id 3"
+    options = ("--json", "--output", tmp_path)
+    with running_s3() as client:
+        url = upload(client, tmp_path / "run", "s3://queries/run")
+        for arguments in ("", analysis):
+            _, out, _ = cli("query", "-dir", url, *options, *arguments.split())
+            assert json.loads(out) == ask(tmp_path / "run", arguments)
+        code, _, err = cli("query", "-dir", url, *analysis.split())
+    assert (code, "'--output' is needed" in err) == (1, True)

@@ -33,6 +33,7 @@ RESAVED = {
     "title rows": "Run 7, Time\n,,,\n\n" + CLEAN,
     "other spelling": "STEP_ID, name, start (µs), TIME\n" + BODY,
     "blank lines": CLEAN.replace("\n", "\n\n,,,\n"),
+    "exponents that lose no digit": CLEAN.replace("1700000000000001.5", "1.7000000000000015E+15"),
     "trailing tabs": CLEAN.replace(".123", ".123\t"),
     "trailing separators": HEADER + "\n" + BODY.replace("\n", ",,\n"),
     "short rows, repeated columns": f"{HEADER},Time,Time\n" + BODY.replace("\n", ",9,9\n", 1),

@@ -25,9 +25,10 @@ def test_brackets_in_strings_are_no_nesting(saved):
     [
         ("", "the file is empty"),
         ('{"a":\n[1, 2', "cut off or damaged at line 2"),
+        ('{"a": 1,\n}', "a comma follows the last item"),
         ("[" * (MAX_JSON_NESTING + 1) + "]" * (MAX_JSON_NESTING + 1), "nested deeper"),
     ],
-    ids=["empty", "cut", "deep"],
+    ids=["empty", "cut", "comma", "deep"],
 )
 def test_a_bad_document_is_an_error(saved, text, cause):
     with pytest.raises(ProfileError, match=rf"^input\.txt: .*{cause}"):
