@@ -53,7 +53,8 @@ def read_loop(log: Log, fetches: Table) -> Loop:
         return _by_updates_alone(calls, updates, update_rows)
 
     count = 0
-    if len(update_rows) or not log.facts.runs_ahead:  # else steps too follow back to back
+    # The steps of a loop that runs ahead follow back to back too.
+    if log.since_us is None and (len(update_rows) or not log.facts.runs_ahead):
         work_ms = calls.work_after_ms(spans_of(log["gc"]))
         count = bursts.thrown_away_count(work_ms[training])
     if len(update_rows):
@@ -174,11 +175,17 @@ def _calls(log: Log, fetches: Table, spans: Spans, evaluation: Flags, updates: T
     updated = Spans(updates.ns("at_us"), updates.ns("at_us"))
     updated = updated[updated.start >= spans.start[0]] if (~evaluation).any() else updated
     saves = checkpoints(log)
+    current = epochs["start_us"] >= (log.since_us or -np.inf)
     began_ns = np.concatenate([spans.start[:1], updated.start[:1]]).min(initial=2**62)
     calls = Calls.merged(
         [
             Calls.of(updated, UPDATE),
-            Calls.of(spans_of(epochs), ITER, epochs.ints("loader"), by_epoch[:-1]),
+            Calls.of(
+                spans_of(epochs)[current],
+                ITER,
+                epochs.ints("loader")[current],
+                by_epoch[:-1][current],
+            ),
             Calls.of(
                 spans, FETCH, loader, evaluation, fetches.ints("ready"), 0, fetches.ints("samples")
             ),

@@ -2,9 +2,11 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice
 from typing import Annotated, Any
 
 import msgspec
@@ -20,6 +22,7 @@ from .side_file import AnyEvent, Count, Header, Lines, parse_header
 _Number = Annotated[int, msgspec.Meta(ge=-(2**50), le=2**50)]
 _Known = _Number | None
 _Loader = Annotated[int, msgspec.Meta(ge=-1, le=2**20)]
+_BLOCKS_HELD = 16  # between two shortenings
 _EVALUATES = re.compile(r"(^|_)(eval|evaluate|evaluation|val|valid|validate|validation|test)(_|$)")
 
 
@@ -229,6 +232,8 @@ class Log:
     sources: dict[tuple[str, int], str] = field(default_factory=dict)
     processes: dict[int, _Process] = field(default_factory=dict)
     arrays: dict[str, Floats] = field(default_factory=dict)
+    since_us: int | None = None  # what came before has been let go
+    steps_before: int = 0
 
     @property
     def header(self) -> Header | None:
@@ -241,17 +246,35 @@ class Log:
     def copy(self) -> "Log":
         return Log(**{name: copy(value) for name, value in vars(self).items()})
 
+    def since(self, moment_us: int, steps_let_go: int) -> "Log":
+        """Without earlier events, except those that tell what later ones are."""
+        log = self.copy()
+        log.since_us, log.steps_before = moment_us, self.steps_before + steps_let_go
+        for name in self.arrays.keys() - {"epoch_start", "worker_killed"}:
+            stamps = self[name]["at_us" if "at_us" in _COLUMNS[name] else "start_us"]
+            log.arrays[name] = self.arrays[name][stamps >= moment_us]
+        return log
 
-def read_log(file: File, *, follow: bool) -> Log:
-    log, unfinished = fold_lines(file, Log(), _advance, key="version 2", follow=follow)
-    if unfinished and not follow:
+
+def read_log(file: File, shorten: Callable[[Log], Log] | None = None) -> Log:
+    """With `shorten`, it follows the file, and keeps only what that leaves of the log."""
+    advance = partial(_advance, shorten=shorten)
+    log, unfinished = fold_lines(file, Log(), advance, key="version 2", follow=bool(shorten))
+    if unfinished and not shorten:
         # A whole line that only lacks its line end counts. A running job may be amid a write.
-        whole = _advance(log, iter([unfinished]))
+        whole = advance(log, iter([unfinished]))
         return whole if whole.lines.skipped == log.lines.skipped else log
     return log
 
 
-def _advance(known: Log, blocks: Iterator[bytes]) -> Log:
+def _advance(log: Log, blocks: Iterator[bytes], shorten: Callable[[Log], Log] | None) -> Log:
+    for first in blocks:
+        log = _parsed(log, chain([first], islice(blocks, _BLOCKS_HELD if shorten else None)))
+        log = shorten(log) if shorten else log
+    return log
+
+
+def _parsed(known: Log, blocks: Iterator[bytes]) -> Log:
     parser = _Parser(known.copy())
     pieces: dict[str, list[Floats]] = defaultdict(list)
     log = parser.log

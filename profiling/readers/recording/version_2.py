@@ -21,11 +21,18 @@ from .timeline import Columns, Fetches, Spans, Steps, known_columns
 from .version_1 import IN_BACKGROUND
 
 _NO_LOADER = "the training batches come from no loader that was recorded; `--fetch` names one"
+# Following keeps the last 20 to 30 minutes of a long recording, so that a refresh stays quick.
+_FOLLOWED_US, _LET_GO_US = 20 * 60 * 10**6, 10 * 60 * 10**6
+_FEWEST_ROWS_TO_SHORTEN, _FEWEST_STEPS_FOLLOWED = 100_000, 200
 # These name no file, so that a run has each once and not once per rank.
 _NO_END = Notice(
     "cut_off",
     "The recording has no end: the job is still running, was killed, or could no longer write. "
     "The figures cover what was recorded.",
+)
+_RECENT_PART = Notice(
+    "ignored",
+    "Follow shows only the recent part of this long recording. Turn it off to see all of it.",
 )
 _COULD_NOT_WRITE = Notice(
     "cut_off",
@@ -37,7 +44,7 @@ _COULD_NOT_WRITE = Notice(
 def read_part(part: Part, options: ReadOptions) -> Reading:
     assert part.device_id is not None
     (file,) = part.files
-    log = read_log(file, follow=options.follow)
+    log = read_log(file, _recent_part if options.follow else None)
     fetches, in_background = _loop_fetches(log)
     loop = activities.read_loop(log, fetches)
     loaders, ids = _loaders(log, loop.calls)
@@ -63,6 +70,7 @@ def read_part(part: Part, options: ReadOptions) -> Reading:
     if len(loop.first) > (not loop.has_updates):
         evaluation, saves = calls.evaluation_spans([]), activities.checkpoints(log)
         steps = calls.steps(loop.first, loop.last, evaluation + saves, 1)
+        steps = replace(steps, numbers=steps.numbers + log.steps_before)
         iteration = steps.numbers[steps.rows_at(waits.spans.start)]
         columns = _step_columns(log, replace(loop, calls=calls), steps, waits, evaluation, saves)
         device = replace(
@@ -80,6 +88,21 @@ def read_part(part: Part, options: ReadOptions) -> Reading:
         why = log.facts.wait_unknown_because or (IN_BACKGROUND if in_background else _NO_LOADER)
         device = _without_waits(device, why)
     return Reading((device,), tuple(_notices(part, file, log, follow=options.follow)))
+
+
+def _recent_part(log: Log) -> Log:
+    """Cut at a round time, so that the ranks of a job keep the same steps."""
+    last_us = max(log["fetches"]["start_us"].max(initial=0), log["updates"]["at_us"].max(initial=0))
+    cut_us = (last_us - _FOLLOWED_US) // _LET_GO_US * _LET_GO_US
+    if (
+        cut_us <= (log.since_us or 0)
+        or sum(map(len, log.arrays.values())) < _FEWEST_ROWS_TO_SHORTEN
+    ):
+        return log
+    loop = activities.read_loop(log, _loop_fetches(log)[0])
+    starts_us = loop.calls.start[loop.first] // 1000
+    step = min(int(np.searchsorted(starts_us, cut_us)), len(starts_us) - _FEWEST_STEPS_FOLLOWED)
+    return log.since(int(starts_us[step]), step) if step > 0 else log
 
 
 def _loop_fetches(log: Log) -> tuple[Table, bool]:
@@ -223,7 +246,7 @@ def _facts(log: Log, loop: Loop, main: LoaderFacts) -> Facts:
 
 
 def _notices(part: Part, file: File, log: Log, *, follow: bool) -> list[Notice]:
-    notices = []
+    notices = [] if log.since_us is None else [_RECENT_PART]
     if log.header is None:
         text = f"{file.label}: line 1 is damaged, so the job's rank and date are unknown."
         notices.append(Notice("damaged", text))

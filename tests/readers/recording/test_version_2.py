@@ -10,7 +10,7 @@ from profiling.model import TABLES
 from profiling.readers import recording
 from profiling.readers.contract import ReadOptions
 from profiling.readers.discovery import discover
-from profiling.readers.recording import events
+from profiling.readers.recording import events, version_2
 
 NAME = "stallscope_recording_0.jsonl"
 PID, WORKER_PID = 70, 71
@@ -376,3 +376,20 @@ def test_following_parses_only_what_was_added(tmp_path, monkeypatch):
     for name in TABLES:
         if (table := getattr(expected.devices[0], name)) is not None:
             assert_frame_equal(getattr(late.devices[0], name), table)
+
+
+def test_following_a_long_recording_keeps_its_recent_steps_under_their_numbers(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(version_2, "_FEWEST_ROWS_TO_SHORTEN", 0)
+    write_job(tmp_path, Job(epochs=10, epoch_steps=100, compute_ms=4000))
+    (part,) = discover(tmp_path)[0][0].parts
+
+    whole, recent = (recording.read_part(part, ReadOptions(follow=f)) for f in (False, True))
+
+    steps = recent.devices[0].iterations
+    assert 20 <= steps["duration_ms"].sum() / 60_000 <= 30
+    same = ["iteration", "duration_ms", "wait_ms", "evaluation_ms", "checkpoint_ms"]
+    last = whole.devices[0].iterations[same][1 - len(steps) :]
+    np.testing.assert_allclose(steps[same][1:], last)
+    assert "only the recent part" in recent.notices[0]
