@@ -5,88 +5,102 @@ from typing import Any
 import numpy as np
 import streamlit as st
 
-from profiling.analysis.ranks import align
-from profiling.analysis.steps import main_steps
-from profiling.charts.listings import devices_table
-from profiling.charts.rank_charts import (
-    MOST_ROWS,
-    heat_map,
-    one_step_chart,
-    rank_groups,
-    telling_step,
-)
-from profiling.charts.step_charts import steps_chart
+from profiling.analysis.ranks import Cluster
+from profiling.charts import rank_charts
+from profiling.charts.drawing import part_name
+from profiling.charts.time_charts import own_split, steps_chart
 from profiling.dashboard import link, widgets
+from profiling.dashboard.ranks_view import cluster_of, draw_ranks_table
 from profiling.dashboard.view import current_view
-from profiling.wording import capitalized, cause_name, cluster_sentence, device_names, device_noun
+from profiling.model import Ints
+from profiling.wording import capitalized, cluster_sentence, device_names, device_noun
 
 view = current_view()
-run, diagnosis = view.run, view.diagnosis
-cluster = view.catalog.remember(view.source, f"cluster {id(run)}", lambda: align(run.devices))
+noun = device_noun(view.run.devices)
 
 
 def select_cell(point: dict[str, Any]) -> None:
     device, step = widgets.clicked(point)
-    link.choose(device=device)
-    link.choose(step=step)
+    link.choose(device=device, step=step)
 
 
-if cluster is None:
+def draw_heat_map(cluster: Cluster, at_fault: list[int]) -> Ints:
+    """Returns the rows of the ranks that the viewer looks at."""
+    rows, top = np.arange(len(cluster.devices)), view.diagnosis.top
+    if not cluster.causes:
+        return rows
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        usual = top.cause if top else "input"
+        measure = link.pick(
+            "measure",
+            "Time per step in",
+            cluster.causes,
+            usual if usual in cluster.causes else cluster.causes[0],
+            st.segmented_control,
+            format_func=lambda cause: part_name(cause, rank_charts.sees_accelerator(cluster)),
+            required=True,
+        )
+        if len(rows) > rank_charts.MOST_ROWS:
+            groups = rank_charts.rank_groups(cluster)
+            rows = groups[
+                link.pick("group", f"{noun.capitalize()}s", list(groups), "all", width=260)
+            ]
+    figure = view.remember(
+        f"heat map {measure} {link.get('group')}",
+        lambda: rank_charts.heat_map(cluster, measure, rows, True, view.device.id, at_fault),
+    )
+    with st.container(gap=None):
+        widgets.click_chart(figure, f"Heat map of {noun}s and steps", select_cell)
+        st.caption(
+            "▲ marks those at fault. "
+            * bool(at_fault)
+            + f"A click selects a {noun} for all pages, and its row is outlined. A cell that "
+            f"covers several {noun}s or steps shows the most unusual of them."
+        )
+    return rows
+
+
+def draw_one_step(cluster: Cluster, rows: Ints, at_fault: list[int]) -> None:
+    step = link.get_number("step")
+    if step is None or step not in cluster.numbers:
+        step = view.remember("telling", lambda: rank_charts.telling_step(cluster, view.diagnosis))
+        if (wanted := link.get("step")) is not None:
+            link.warn(
+                f"There is no step {wanted} among {view.steps_label}. This is step {step}.", "step"
+            )
+    with st.container(gap=None):
+        note = "A straggler communicates least, since it waits for nobody."
+        widgets.section(f"All {noun}s in step {step}", note=note)
+        widgets.click_chart(
+            rank_charts.ranks_chart(cluster.between((step, step)), rows, view.device.id, at_fault),
+            f"All {noun}s in one step",
+            lambda point: link.choose(device=point["x"]),
+        )
+
+
+whole = cluster_of(view)
+if whole is None and view.has_models and len(view.run.devices) > 1:
+    widgets.missing(f"No other {noun} has this model", "Pick another model in the sidebar.")
+elif whole is None:
     widgets.missing(
         "This page needs steps from several devices",
         "Profile every rank, and put their files or folders side by side in one folder.",
     )
 else:
-    own_steps = main_steps(view.device)
-    # Ranks are aligned by their main model, so another model's range and findings do not apply.
-    is_main = view.model_steps is own_steps
-    step_range, findings = (view.step_range, view.findings) if is_main else (None, [])
-    cluster, noun = cluster.between(step_range), device_noun(run.devices)
-    widgets.answer(cluster_sentence(run, diagnosis))
-
-    rows = np.arange(len(cluster.devices))
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        seen = any(steps.sees_accelerator for steps in cluster.steps)
-        usual = diagnosis.top.cause if diagnosis.top else "input"
-        causes = cluster.causes or [usual]
-        measure = link.pick(
-            "measure",
-            "Time per step in",
-            causes,
-            usual if usual in causes else causes[0],
-            st.segmented_control,
-            format_func=lambda c: "Wait" if c == "input" else capitalized(cause_name(c, seen)),
-            required=True,
-            help="In synchronous training the straggler communicates least: it waits for nobody.",
-        )
-        if len(rows) > MOST_ROWS:
-            groups = rank_groups(cluster)
-            rows = groups[link.pick("group", f"{noun.capitalize()}s", list(groups), "all")]
-    if cluster.causes:
-        figure = heat_map(cluster, measure, rows, selected=view.device.id)
-        widgets.click_chart(figure, f"Heat map of {noun}s and steps", on_click=select_cell)
-        st.caption(
-            f"Click a cell to select its {noun} on all pages; the selected one is outlined. A cell "
-            f"that covers several {noun}s or steps shows the most unusual of them."
-        )
-
-    step = link.get_number("step")
-    if step is None or step not in cluster.numbers:
-        step = telling_step(cluster, diagnosis)
-    widgets.section(
-        f"All {noun}s in step {step}",
-        "The step that you clicked, or else the longest of the top finding's steps.",
-    )
-    widgets.click_chart(
-        one_step_chart(cluster, step, rows, view.device.id),
-        f"All {noun}s in one step",
-        on_click=lambda point: link.choose(device=point["x"]),
-    )
-    if own_steps is not None:
-        widgets.section(f"{capitalized(device_names([view.device]))} over all steps")
-        widgets.click_chart(
-            steps_chart(own_steps.between(step_range), findings),
-            f"One {noun} over all steps",
-            on_click=lambda point: link.choose(step=widgets.clicked(point)[0]),
-        )
-    widgets.table(devices_table(run, diagnosis), "Devices")
+    cluster = view.remember("cluster", lambda: whole.between(view.step_range))
+    at_fault = rank_charts.culprits(view.diagnosis)
+    scope = "" if view.step_range is None else f"In {view.steps_label}: "
+    widgets.answer(scope + cluster_sentence(view.run, view.diagnosis))
+    draw_one_step(cluster, draw_heat_map(cluster, at_fault), at_fault)
+    # Until a rank is picked, this would repeat the Overview's chart.
+    if view.steps is not None and link.get("device") is not None:
+        with st.container(gap=None):
+            widgets.section(f"{capitalized(device_names([view.device]))} over {view.steps_label}")
+            widgets.click_chart(
+                steps_chart(own_split(view.steps), view.findings, height=260),
+                f"One {noun} over the steps",
+                lambda point: link.choose(step=widgets.clicked(point)[0]),
+            )
+            widgets.scroll_here()
+    widgets.section(f"All {noun}s over {view.steps_label}", note=f"A click selects a {noun}.")
+    draw_ranks_table(view, cluster, most=16, then=widgets.then_scroll)

@@ -4,12 +4,13 @@ import streamlit as st
 
 from profiling.analysis.figures import batches_of
 from profiling.charts.captions import queue_sentence
+from profiling.charts.drawing import COLORS
 from profiling.charts.key_figures import TERMS, queue_figures
-from profiling.charts.step_charts import batch_times_chart, counts_chart, level_chart
+from profiling.charts.wait_charts import batch_times_chart, level_chart
 from profiling.dashboard import widgets
 from profiling.dashboard.view import current_view
 from profiling.model import column
-from profiling.quantities import duration
+from profiling.quantities import duration, whole_percent
 
 view = current_view()
 facts = view.device.facts
@@ -19,10 +20,18 @@ queue = view.figures.device_queue
 if queue is not None and batches is not None:
     widgets.answer(queue_sentence(queue, view.findings, view.device.fetches is not None))
     widgets.figure_row(queue_figures(queue))
-    widgets.section("Fill level (host side)", TERMS["device queue"])
-    widgets.range_chart(level_chart(batches, "level"), "Device queue level against capacity")
-    widgets.reduction_note(len(batches))
-    widgets.chart(counts_chart(queue), "Empty, partial and full batches")
+    partial = queue.batches - queue.empty - (queue.full or 0)
+    counts = {"empty": queue.empty, "partial": partial, "full": queue.full or 0}
+    shares = [
+        widgets.Share(f"{name.capitalize()} {whole_percent(share)}", share, COLORS[name])
+        for name, count in counts.items()
+        if (share := count / queue.batches) > 0
+    ]
+    st.html(widgets.share_bar(shares))
+    with st.container(gap=None):
+        widgets.section("Fill level (host side)", note=TERMS["device queue"])
+        widgets.range_chart(level_chart(batches, "level"), "Device queue level against capacity")
+        widgets.reduction_note(len(batches))
     if facts.framework == "MindSpore" and not facts.sink_mode:
         st.caption(
             "The level is read just after each fetch, so a healthy queue mostly reads one short "
@@ -30,20 +39,20 @@ if queue is not None and batches is not None:
         )
 elif batches is not None and batches.empty:
     widgets.missing("These steps took no batch", "Pick another model or range in the sidebar.")
-elif facts.framework != "PyTorch":
-    widgets.missing(
-        "The device queue was not recorded", "Profile with `mindspore.Profiler(data_process=True)`."
-    )
+elif facts.framework == "MindSpore":
+    widgets.missing("The device queue was not recorded", "Profile with `data_process=True`.")
 elif facts.uses_worker_processes is False:
     widgets.missing(
         "This loader has no queue",
-        "With `num_workers=0`, the training loop makes each batch itself when it asks for it.",
+        "Without workers, the training loop makes each batch itself when it asks for it.",
     )
 else:
     widgets.missing(
-        "The device queue was not recorded",
-        "No trace holds a DataLoader's queue level. Record it with "
-        "`stallscope record --output runs -- python train.py`.",
+        "The loader's queue was not recorded",
+        "For a PyTorch DataLoader with workers, record it with "
+        "`stallscope record --output runs -- python train.py`."
+        if facts.framework in ("PyTorch", None)
+        else "This loader does not tell how many batches it has ready. See Get-next for its waits.",
     )
 
 if batches is not None and len(batches):

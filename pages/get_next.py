@@ -4,16 +4,22 @@ import streamlit as st
 
 from profiling.analysis.figures import fetches_of
 from profiling.charts.captions import wait_sentence
-from profiling.charts.key_figures import TERMS, wait_figures
+from profiling.charts.key_figures import wait_figures
 from profiling.charts.listings import longest_waits_table
-from profiling.charts.step_charts import level_chart, wait_chart, wait_histogram
-from profiling.dashboard import widgets
+from profiling.charts.wait_charts import level_chart, wait_chart, wait_histogram
+from profiling.dashboard import link, widgets
 from profiling.dashboard.view import current_view
 from profiling.wording import capitalized, how_to_record_waits
 
 view = current_view()
 fetches = fetches_of(view.device, view.model, view.step_range)
 wait, queue = view.figures.get_next, view.figures.get_next_queue
+
+
+def open_step(step: object) -> None:
+    widgets.then_scroll()
+    link.open_page("iterations", device=view.device.id, step=step)
+
 
 if fetches is None:
     reason = view.device.facts.wait_unknown_because or "the profile has no get-next times"
@@ -25,23 +31,28 @@ elif wait is None:
 else:
     widgets.answer(wait_sentence(view.figures))
     widgets.figure_row(wait_figures(wait))
-    widgets.section("Wait per step", TERMS["wait"])
-    widgets.range_chart(wait_chart(fetches, wait, view.findings), "Wait in each step")
-    widgets.reduction_note(len(fetches))
+    with st.container(gap=None):
+        widgets.section("Wait per step", note="Drag across the chart to pick steps for all pages.")
+        widgets.range_chart(wait_chart(fetches, wait, view.findings), "Wait in each step")
+        widgets.reduction_note(len(fetches))
+    if queue is not None:
+        with st.container(gap=None):
+            note = f"On the accelerator. Empty for {queue.empty:,} of {queue.batches:,} fetches."
+            widgets.section("Get-next queue", note=note)
+            figure = level_chart(fetches, "queue_level", height=200)
+            widgets.range_chart(figure, "Get-next queue level in each step")
 
-    left, right = st.columns(2, gap="large") if queue else (st.container(), st.container())
+    left, right = st.columns(2, gap="large")
     with left:
         widgets.section("Distribution")
         widgets.chart(wait_histogram(fetches["wait_ms"].to_numpy(float)), "Fetches by wait")
+        widgets.download(fetches, "All fetches")
     with right:
-        if queue is None:
-            st.caption("No get-next queue was recorded. Only sink mode has one.")
-        else:
-            widgets.section("Get-next queue", TERMS["get-next queue"])
-            st.markdown(f"Empty for **{queue.empty:,}** of {queue.batches:,} fetches.")
-            figure = level_chart(fetches, "queue_level").update_layout(height=230)
-            widgets.range_chart(figure, "Get-next queue level in each step")
-
-    widgets.section("Longest waits")
-    widgets.table(longest_waits_table(fetches), "Longest waits")
-    widgets.download(fetches, "All fetches")
+        widgets.section("Longest waits")
+        rows = longest_waits_table(fetches)
+        widgets.table(
+            rows,
+            "Longest waits",
+            ids=rows["Step"].tolist() if "Step" in rows else None,
+            on_click=open_step if "Step" in rows and view.steps is not None else None,
+        )

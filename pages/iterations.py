@@ -1,93 +1,138 @@
 """Which steps were slow, and why?"""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import streamlit as st
 
-from profiling.analysis.slowest import long_gaps, slowest_steps
-from profiling.analysis.steps import steps_by_model
+from profiling.analysis.slowest import SlowStep, long_gaps, slowest_steps
+from profiling.analysis.stacks import hot_lines, samples
+from profiling.analysis.steps import Steps, steps_by_model
 from profiling.charts.captions import slowest_sentence, step_sentence
 from profiling.charts.listings import job_table, long_gaps_table, model_name, slow_steps_table
-from profiling.charts.step_charts import MOST_BARS, steps_chart
+from profiling.charts.stack_charts import lines_table
+from profiling.charts.time_charts import MOST_BARS, Split, steps_chart
 from profiling.dashboard import link, widgets
 from profiling.dashboard.view import current_view
+from profiling.model import Device
 
 NEIGHBOURS = 10
 MOST_ROWS = 500  # ties at the cut can be many
+Listed = dict[Steps, list[SlowStep]]
 
 view = current_view()
-device, steps = view.device, view.steps
+device = view.device
 
-if steps is None or view.model_steps is None:
+
+def open_step(device_id: int, model: int | None, step: int) -> None:
+    other_model = {} if model == view.model else {"model": model}
+    link.choose(device=device_id, step=step, **other_model)
+    widgets.then_scroll()
+
+
+def open_bar(point: dict[str, Any]) -> None:
+    open_step(device.id, view.model, widgets.clicked(point)[0])
+
+
+def draw_list(
+    name: str,
+    listed: Listed,
+    as_table: Callable[[Device, Steps, list[SlowStep]], pd.DataFrame],
+    opened: int,
+) -> None:
+    widgets.table(
+        pd.concat(as_table(device, steps, found) for steps, found in listed.items()),
+        name,
+        ids=[
+            (device.id, step.model, step.iteration) for found in listed.values() for step in found
+        ],
+        on_click=lambda id_: open_step(*id_),
+        marked=(device.id, view.model, opened),
+        most=50,
+    )
+
+
+def draw_step(whole: Split, opened: int, was_asked_for: bool) -> None:
+    widgets.section(f"Step {opened}")
+    st.markdown(step_sentence(whole, opened))
+    if was_asked_for and len(whole.numbers) > 1:
+        row = int(np.argmax(whole.numbers == opened))
+        near = np.arange(max(row - NEIGHBOURS, 0), min(row + NEIGHBOURS + 1, len(whole.numbers)))
+        figure = steps_chart(whole.rows(near), highlight=opened, height=240)
+        widgets.click_chart(figure, "The opened step among its neighbours", open_bar)
+    for title, in_workers in (("The training loop's lines", False), ("The workers' lines", True)):
+        sampled = samples(device, np.array([opened]), in_workers=in_workers)
+        if sampled is not None and (lines := hot_lines(device, sampled)):
+            st.markdown(f"**{title}** in this step")
+            widgets.lines_table(
+                lines_table(lines, sampled["time_ms"].sum()),
+                title,
+                stem=f"{view.name_of_file(steps=False).removesuffix('all-steps')}step-{opened}",
+            )
+
+
+if view.steps is None or view.split is None:
     widgets.missing(
         "No steps were recorded",
-        "MindSpore and msprof write a step trace for graph-mode jobs. In PyTorch, call "
-        "`prof.step()` in each step.",
+        "Give the profiler a schedule, and call `prof.step()` in each step."
+        if device.facts.framework == "PyTorch"
+        else "A step trace is written for graph-mode jobs. For any other loop, use "
+        "`stallscope record`.",
     )
 else:
+    steps, whole = view.steps, view.split
     count = min(max(link.get_number("top") or 5, 1), MOST_ROWS)
-    models = [steps if own is view.model_steps else own for own in steps_by_model(device)]
-    slowest = {
-        own: view.diagnosis.with_culprits(device, slowest_steps(own, count, most=MOST_ROWS))
-        for own in models
-    }
-    gaps = {own: found for own in models if (found := long_gaps(own, count))}
-    which = f"Model {model_name(device, steps)}. " if len(models) > 1 else ""
+    # A range is of one model's steps, so it leaves the other models out.
+    others = [] if view.step_range else [s for s in steps_by_model(device) if s is not steps]
+
+    def blamed(found: list[SlowStep]) -> list[SlowStep]:
+        return view.run_diagnosis.with_culprits(device, found)
+
+    slowest = {own: blamed(slowest_steps(own, count, MOST_ROWS)) for own in (steps, *others)}
+    gaps = {own: found for own in slowest if (found := long_gaps(own, count))}
+    which = f"Model {model_name(device, steps)}. " if view.has_models else ""
     all_gaps = [gap for found in gaps.values() for gap in found]
     widgets.answer(which + slowest_sentence(steps, slowest[steps], all_gaps))
     if device.facts.steps_inferred:
         st.caption("This profile marks no steps, so they are inferred from its fetches.")
 
-    whole, opened = view.model_steps, link.get_number("step")
-    if opened is None or not (whole.numbers == opened).any():
-        opened = slowest[steps][0].iteration
-    few = len(whole) <= 2 * NEIGHBOURS  # then the first chart shows the neighbours already
+    asked_for = link.get_number("step")
+    exists = asked_for is not None and bool((whole.numbers == asked_for).any())
+    opened = asked_for if exists and asked_for is not None else slowest[steps][0].iteration
+    if not exists and (wanted := link.get("step")) is not None:
+        link.warn(f"There is no step {wanted} here. This is the slowest, step {opened}.", "step")
 
-    widgets.section("Time per step", "Each step's time by cause, with the gap before it.")
-    figure = steps_chart(steps, view.findings, opened if few and len(whole) > 1 else None)
-    if st.session_state.get("drag"):
-        widgets.range_chart(figure, "Time per step by cause")
-    else:
-        widgets.click_chart(
-            figure,
-            "Time per step by cause",
-            lambda point: link.choose(step=widgets.clicked(point)[0]),
+    with st.container(gap=None):
+        note = "A click on a bar opens that step."
+        note += " Each bar is the longest step of its stretch." * (len(steps) > MOST_BARS)
+        widgets.section("Time per step", note=note)
+        figure = steps_chart(whole.between(view.step_range), view.findings)
+        widgets.click_chart(figure, "Time per step by cause", open_bar)
+
+    with st.container(border=True, gap="xsmall", key="step"):
+        draw_step(whole, opened, exists)
+        widgets.scroll_here()
+
+    with st.container(horizontal=True, vertical_alignment="center"):
+        widgets.section("Slowest steps", note="By duration, with ties at the cut kept.")
+        link.pick(
+            "top",
+            "Steps per model",
+            sorted({3, 5, 10, 20, 50, count}),
+            count,
+            st.segmented_control,
+            required=True,
+            label_visibility="collapsed",
         )
-    if len(whole) > 1:
-        with st.container(horizontal=True, vertical_alignment="center"):
-            st.toggle("Drag to select a range", key="drag")
-            st.caption(
-                "Otherwise, a click on a bar opens that step."
-                + " Each bar is the longest step of its stretch." * (len(steps) > MOST_BARS)
-            )
-
-    widgets.section(f"Step {opened}" + " among its neighbours" * (not few))
-    st.markdown(step_sentence(whole, opened))
-    if not few:
-        row = int(np.argmax(whole.numbers == opened))
-        near = whole.numbers[max(row - NEIGHBOURS, 0) : row + NEIGHBOURS + 1]
-        figure = steps_chart(whole.between((near.min(), near.max())), highlight=opened)
-        widgets.chart(figure.update_layout(height=260, dragmode=False), "The opened step")
-
-    widgets.section(
-        "Slowest steps", "By duration, with ties at the cut kept. Click one to open it."
-    )
-    counts = sorted({3, 5, 10, 20, 50, count})
-    link.pick("top", "Steps per model", counts, count, st.segmented_control, required=True)
-    chosen_first = sorted(models, key=lambda own: own is not steps)
-    listed = pd.concat(slow_steps_table(device, own, slowest[own]) for own in chosen_first)
-
-    widgets.table(
-        listed,
-        "Slowest steps",
-        ids=[(step.model, step.iteration) for own in chosen_first for step in slowest[own]],
-        on_click=lambda id_: link.choose(model=id_[0], step=id_[1]),
-    )
+    draw_list("Slowest steps", slowest, slow_steps_table, opened)
     if gaps:
-        widgets.section("Long gaps between steps", "A ranking by duration cannot see these.")
-        tables = [long_gaps_table(device, own, found) for own, found in gaps.items()]
-        widgets.table(pd.concat(tables, ignore_index=True), "Long gaps")
+        widgets.section("Long gaps between steps", note="A ranking by duration cannot see these.")
+        draw_list("Long gaps", gaps, long_gaps_table, opened)
 
-    widgets.section("Job table", "msprof's table of the whole run, with the models that it drops.")
-    widgets.table(job_table(device, count), "Job table")
+    if view.model is not None:
+        note = "As msprof lists it, with the models that it drops. Always of the whole run."
+        widgets.section("Job table", note=note)
+        widgets.table(job_table(device, count), "Job table", stem=view.name_of_file(steps=False))
     widgets.download(steps.table, "All steps")

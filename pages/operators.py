@@ -1,39 +1,122 @@
-"""Which operator starves it?"""
+"""Which line or operator takes the time?"""
 
+import pandas as pd
 import streamlit as st
 
-from profiling import wording
 from profiling.analysis.operators import bottleneck_operator
-from profiling.charts.captions import operators_sentence
+from profiling.analysis.stacks import hot_lines, samples
+from profiling.charts import operator_graph, stack_charts
+from profiling.charts.captions import lines_sentence, operators_sentence
 from profiling.charts.listings import operators_table
 from profiling.charts.markdown import with_code
-from profiling.charts.operator_graph import pipeline_chart, queue_history_chart
-from profiling.dashboard import widgets
+from profiling.dashboard import link, widgets
+from profiling.dashboard.verdict_card import source_html, worker_time_html
 from profiling.dashboard.view import current_view
+from profiling.model import column
+from profiling.wording import cure
+
+LOOP = "loop"
+MOST_LINES = 200
 
 view = current_view()
-device, operators = view.device, view.device.operators
+device = view.device
+own_losses = [finding for finding in view.diagnosis.losses if finding.concerns(device.id)]
 
-if operators is None or operators.empty:
+
+def pick_subject() -> int | None:
+    """A loader's id, or None for the training loop. The top finding's is preselected."""
+    loaders = [] if device.loaders is None else device.loaders.to_dict("records")
+    names = {row["id"]: f"{row['name']} ({row['activity']})" for row in loaders}
+    default = next(iter(names), LOOP)
+    if own_losses:
+        top = own_losses[0]
+        default = LOOP if top.cause != "input" else top.loader if top.loader in names else default
+    subject = link.pick(
+        "loader",
+        "Loader",
+        [*names, LOOP],
+        default,
+        format_func=lambda id_: names.get(id_, "None: the training loop itself"),
+        width=420,
+    )
+    return None if subject == LOOP else int(subject)
+
+
+def draw_lines() -> None:
+    lead, loader = st.container(), pick_subject()
+    steps = None if view.step_range is None or view.steps is None else view.steps.numbers
+    # Where workers load, the loop's thread only waits for them.
+    in_workers = loader is not None and samples(device, loader=loader, in_workers=True) is not None
+    sampled = samples(device, steps, loader=loader, in_workers=in_workers)
+    lines = hot_lines(device, sampled, MOST_LINES)
+    if sampled is None or not lines:
+        with lead:
+            widgets.missing(
+                f"Nothing was sampled here in {view.steps_label}",
+                "Pick more steps, or another loader.",
+            )
+        return
+    who = "The training loop spends" if loader is None else "This loader spends"
+    with lead:
+        widgets.answer(lines_sentence("Its workers spend" if in_workers else who, lines[0]))
+    evidence = source_html(lines[0])
+    if loader is not None:
+        evidence += worker_time_html(device, loader, view.step_range is not None)
+    if evidence:
+        st.html(f'<div class="evidence">{evidence}</div>')
+
+    subject = LOOP if loader is None else f"loader-{loader}"
+    stem = f"{view.file_stem}_{subject}"
+    note = "Callers lie above what they call, and your own lines are coloured. A click zooms."
+    widgets.section("Flame graph", note=note)
+    widgets.chart(stack_charts.flame_graph(device, sampled), "Flame graph")
+    widgets.section("Lines", note="Each with the library calls that it makes.")
+    widgets.lines_table(stack_charts.lines_table(lines, sampled["time_ms"].sum()), "Lines", stem)
+    st.download_button(
+        "Stacks for speedscope",
+        lambda: stack_charts.speedscope_file(device, sampled, stem),
+        file_name=widgets.file_name("stacks", "speedscope.json", stem),
+        mime="application/json",
+        icon=":material/download:",
+        on_click="ignore",
+    )
+
+
+def draw_operators(operators: pd.DataFrame) -> None:
+    starved = view.diagnosis.starves(device)
+    named = [finding for finding in own_losses if finding.operator is not None]
+    bottleneck = named[0].operator if named else bottleneck_operator(operators) if starved else None
+    widgets.answer(operators_sentence(device, starved, bottleneck))
+    if named:
+        st.markdown(f"**Cure:** {with_code(cure(named[0]))}")
+    if view.step_range is not None:
+        st.caption("Operators are not recorded by step, so their figures are the whole run's.")
+    if column(operators, "own_ms") is not None:
+        widgets.section("Pipeline", note="Data passes the stages from the top down.")
+        widgets.chart(operator_graph.own_time_chart(operators, bottleneck), "Each stage's own time")
+    else:
+        widgets.section("Pipeline", note="Each queue is an operator's output.")
+        widgets.chart(operator_graph.pipeline_chart(operators, bottleneck), "The operators")
+    if (history := operator_graph.queue_history_chart(operators)) is not None:
+        widgets.section("Output queues over time", note="Each from empty to full, as sampled.")
+        widgets.chart(history, "Each operator's output queue over time")
+    rows = operators_table(operators, bottleneck)
+    widgets.table(rows, "Operators", stem=view.name_of_file(steps=False))
+
+
+if device.operators is not None:
+    draw_operators(device.operators)
+if device.stacks is not None:
+    draw_lines()
+elif device.operators is None and device.facts.framework == "MindSpore":
     widgets.missing(
         "The pipeline's operators were not recorded",
-        "A PyTorch DataLoader has no operator graph: see Get-next for its waits."
-        if device.facts.framework == "PyTorch"
-        else "MindSpore writes them to `pipeline_profiling_N.json` when you profile with "
-        "`mindspore.Profiler(data_process=True)`.",
+        "MindSpore writes them to `pipeline_profiling_N.json` when you profile with "
+        "`data_process=True`.",
     )
-else:
-    starved = view.diagnosis.starves(device)
-    bottleneck = bottleneck_operator(operators) if starved else None
-    widgets.answer(operators_sentence(device, starved, bottleneck))
-    named = [f for f in view.diagnosis.losses if f.concerns(device.id) and f.operator is not None]
-    if named:
-        st.markdown(f"**Cure:** {with_code(wording.cure(named[0]))}")
-    if view.step_range is not None:
-        st.caption("Operators are sampled over time, not by step: this page is the whole run's.")
-    widgets.section("Pipeline", "Data flows along the arrows. Each queue is an operator's output.")
-    widgets.chart(pipeline_chart(operators, bottleneck), "The pipeline's operators")
-    if (history := queue_history_chart(operators)) is not None:
-        widgets.section("Output queues over time", "Each from empty to full, as sampled.")
-        widgets.chart(history, "Each operator's output queue over time")
-    widgets.table(operators_table(operators, bottleneck), "Operators")
+elif device.operators is None:
+    widgets.missing(
+        "This profile holds no stack samples",
+        "They name the line that takes the time. Record them with "
+        "`stallscope record --output runs -- python train.py`.",
+    )

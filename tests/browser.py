@@ -22,7 +22,7 @@ _AT_REST = """runs => {
     const drawn = frame => {
         const chart = frame.querySelector(".js-plotly-plot");
         return chart?._fullLayout
-            && chart.querySelector(".nsewdrag")
+            && chart.querySelector(".nsewdrag, .slice")
             && Math.abs(chart._fullLayout.width - frame.clientWidth) < 2;
     };
     const ready = runsEnded > runs && all("[data-test-script-state=notRunning]").length

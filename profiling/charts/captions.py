@@ -2,14 +2,19 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..analysis.figures import DeviceFigures, QueueCounts
 from ..analysis.operators import inputs_by_id
 from ..analysis.slowest import SlowStep
+from ..analysis.stacks import HotLine
 from ..analysis.steps import Steps
 from ..diagnosis import Finding
-from ..model import Device
+from ..model import Device, column
 from ..quantities import counted, duration, whole_percent
 from ..wording import cause_name, operator_name
+from .stack_charts import place_of
+from .time_charts import Split
 
 
 def wait_sentence(figures: DeviceFigures) -> str:
@@ -64,23 +69,31 @@ def slowest_sentence(steps: Steps, slowest: Sequence[SlowStep], gaps: Sequence[S
     return text
 
 
-def step_sentence(steps: Steps, step: int) -> str:
-    """One step's time by cause, largest part first, against the median step's."""
-    row = int((steps.numbers == step).argmax())
-    span_ms = steps.span_ms[row]
+def step_sentence(split: Split, step: int) -> str:
+    """One step's time by part, largest first, against the median step's. The parts sum to it."""
+    row = int((split.numbers == step).argmax())
     parts = [
-        f"{cause_name(cause, steps.sees_accelerator)} {duration(part_ms[row])}"
-        + f" (usually {duration(steps.median_parts_ms[cause])})" * (len(steps) > 1)
-        for cause, part_ms in sorted(steps.parts.items(), key=lambda item: -item[1][row])
-        if part_ms[row] >= 0.01 * span_ms
+        f"{split.name(part).lower()} {duration(time_ms[row])}"
+        + f" (usually {duration(float(np.median(time_ms)))})" * (len(time_ms) > 1)
+        for part, time_ms in sorted(split.parts.items(), key=lambda item: -item[1][row])
+        if time_ms[row] >= 0.001 * split.span_ms[row] > 0
     ]
-    text = f"It takes {duration(steps.duration_ms[row])}"
-    if (gap_ms := span_ms - steps.duration_ms[row]) >= 0.01 * span_ms:
-        text += f", after a gap of {duration(gap_ms)}"
-    return f"{text}: {', '.join(parts)}." if parts else f"{text}."
+    return f"It takes {duration(split.span_ms[row])}" + f": {', '.join(parts)}" * bool(parts) + "."
+
+
+def lines_sentence(who: str, line: HotLine) -> str:
+    call = f", which calls {line.call}" if line.call else ""
+    return f"{who} {whole_percent(line.share)} of the sampled time in {place_of(line)}{call}."
 
 
 def operators_sentence(device: Device, starved: bool, bottleneck: int | None) -> str:
+    own_ms = column(device.operators, "own_ms")
+    if bottleneck is not None and device.operators is not None and own_ms is not None:
+        share = own_ms[device.operators["id"] == bottleneck][0] / (np.nansum(own_ms) or 1)
+        return (
+            f"{operator_name(device, bottleneck)} is the slow stage: it takes "
+            f"{whole_percent(share)} of the pipeline's time while training waits."
+        )
     if bottleneck is not None and device.operators is not None:
         is_source = not inputs_by_id(device.operators)[bottleneck]
         before = "it is where the data comes from" if is_source else "data backs up before it"
@@ -89,7 +102,7 @@ def operators_sentence(device: Device, starved: bool, bottleneck: int | None) ->
             "and the queues run dry after it."
         )
     if starved:
-        return "Training waits for data, but the queues single out no operator."
+        return "Training waits for data, but the profile singles out no operator."
     if device.fetches is None:
         return "No operator is blamed: without get-next times, no wait is established."
     return "No operator is blamed: the pipeline does not starve this device."
@@ -97,6 +110,6 @@ def operators_sentence(device: Device, starved: bool, bottleneck: int | None) ->
 
 def step_cause(step: SlowStep, sees_accelerator: bool) -> str:
     if step.cause is None:
-        return "not recorded"
+        return "unmeasured"
     cause = cause_name(step.cause, sees_accelerator)
     return cause if step.held_up_by is None else f"{cause}, on device {step.held_up_by}"

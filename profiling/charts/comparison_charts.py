@@ -8,7 +8,7 @@ from ..model import Floats
 from ..quantities import UNKNOWN, duration, percent
 from ..wording import capitalized, source_name
 from .drawing import COLORS, new_figure
-from .step_charts import add_histograms
+from .wait_charts import add_histograms
 
 _LEAST_TOLD_MS = 0.001
 

@@ -1,11 +1,13 @@
 """What all charts share: colours, axes, and few enough points for a browser."""
 
 from html import escape
+from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
 
 from ..model import Floats, Ints
+from ..wording import capitalized, cause_name
 
 MOST_POINTS = 2000
 
@@ -15,7 +17,12 @@ COLORS = {
     "transfer": "#CC79A7",
     "compute": "#0072B2",
     "communication": "#009E73",
+    "receiving": "#8AD1BC",
+    "other communication": "#009E73",
     "idle": "#8A8F98",
+    "evaluation": "#9E8FD8",
+    "evaluation input": "#F3D58A",
+    "checkpoint": "#A6611A",
     "unmeasured": "rgba(138,143,152,0.3)",
     "rest": "#8A8F98",
     "queue": "#56B4E9",
@@ -24,6 +31,9 @@ COLORS = {
     "full": "#56B4E9",
     "marked": "#D55E00",
     "guide": "#8A8F98",
+    "running": "#E69F00",
+    "queued": "#D55E00",
+    "blocked": "#CC79A7",
     "before": "#8A8F98",
     "after": "#7B61C4",
 }
@@ -47,11 +57,39 @@ def new_figure(
     )
 
 
-def step_figure(y_title: str, first: int, last: int, height: int = 300) -> go.Figure:
-    figure = new_figure("Step", y_title, height)
-    figure.update_xaxes(tickformat=",d", dtick=1 if last - first < 12 else None, showgrid=False)
-    figure.update_yaxes(rangemode="tozero", fixedrange=True)
-    return figure
+def plain_figure(
+    x_axis: dict[str, Any], y_axis: dict[str, Any], height: int, **layout: Any
+) -> go.Figure:
+    """With margins that are known to fit. Plotly draws a chart twice to find its own."""
+    axis = {"automargin": False, "zeroline": False, "fixedrange": True, "ticklabelstandoff": 4}
+    axes = {
+        name: axis | own | {"title": {"text": own.get("title"), "standoff": 6}}
+        for name, own in (("xaxis", x_axis), ("yaxis", y_axis))
+    }
+    own_layout = {
+        "template": {},
+        "height": height,
+        "margin": {"l": 62, "r": 16, "t": 42, "b": 48, "pad": 0},
+        "legend": {"orientation": "h", "x": 0, "y": 1.03, "yanchor": "bottom"}
+        | {"traceorder": "normal", "itemclick": False, "itemdoubleclick": False},
+        "showlegend": True,
+        "hoverlabel": {"namelength": -1},
+        "barmode": "stack",
+    }
+    return go.Figure(layout=own_layout | axes | layout)
+
+
+def step_figure(
+    y_title: str, first: float, last: float, height: int = 300, **layout: Any
+) -> go.Figure:
+    x_axis = {"title": "Step", "tickformat": ",d", "showgrid": False, "fixedrange": False}
+    x_axis |= {"dtick": 1 if last - first < 12 else None, "range": [first - 0.5, last + 0.5]}
+    return plain_figure(x_axis, {"title": y_title, "rangemode": "tozero"}, height, **layout)
+
+
+def part_name(part: str, sees_accelerator: bool) -> str:
+    """The one name of a cause or an activity, in every legend, switch and column."""
+    return capitalized(cause_name(part, sees_accelerator))
 
 
 def as_text(name: str) -> str:

@@ -10,6 +10,7 @@ TERMS = {
     "wait share": "The sum of all get-next waits ÷ wall time.",
     "exposed wait": "The part of the wait in which the accelerator was idle: what the wait costs.",
     "step time": "The mean duration of one training step, its wait included.",
+    "throughput": "Samples that this device trained on ÷ wall time.",
     "wait": "How long the training loop took to get its next batch.",
     "p50": "Half of the waits are shorter than this.",
     "p95": "95% of the waits are shorter than this.",
@@ -19,7 +20,6 @@ TERMS = {
     "empty": "Batches for which the device queue (host side) held nothing.",
     "partial": "Batches for which the device queue was neither empty nor full.",
     "full": "Batches for which the device queue (host side) was at its capacity.",
-    "time budget": "Wall time by what it was spent on. Overlaps count once, and it sums to 100%.",
 }
 
 
@@ -32,16 +32,20 @@ class Figure(NamedTuple):
 def overview_figures(device: Device, figures: DeviceFigures) -> list[Figure]:
     timing, wait, queue = figures.timing, figures.get_next, figures.device_queue
     no_wait = device.facts.wait_unknown_because or "the profile has no get-next times"
-    no_queue = "the profile records no device queue"
-    found = [
-        _figure("Wait share", percent(timing.wait_share), "wait share", no_wait),
+    found = [_figure("Wait share", percent(timing.wait_share), "wait share", no_wait)]
+    if timing.exposed_wait_share is not None:
+        found.append(_figure("Exposed wait", percent(timing.exposed_wait_share), "exposed wait"))
+    if timing.samples_per_second is not None:
+        found.append(_figure("Samples a second", number(timing.samples_per_second), "throughput"))
+    found += [
         _figure("Step time", duration(timing.mean_step_ms), "step time", "no steps were recorded"),
         _figure("p99 wait", duration(wait.p99_ms if wait else None), "p99", no_wait),
-        _figure("Empty batches", _count(queue.empty if queue else None), "empty", no_queue),
-        _figure("Full batches", _count(queue.full if queue else None), "full", no_queue),
     ]
-    if timing.exposed_wait_share is not None:
-        found.insert(1, _figure("Exposed wait", percent(timing.exposed_wait_share), "exposed wait"))
+    if queue is not None:
+        found += [
+            _figure("Empty batches", _count(queue.empty), "empty"),
+            _figure("Full batches", _count(queue.full), "full", "the capacity was not recorded"),
+        ]
     return found
 
 

@@ -6,16 +6,13 @@ import pandas as pd
 
 from ..analysis.figures import device_figures
 from ..analysis.slowest import SlowStep, top_rows
-from ..analysis.steps import CAUSES, Steps, main_steps, steps_by_model
-from ..diagnosis import Diagnosis
-from ..model import Device, Run, column
+from ..analysis.steps import Steps, steps_by_model
+from ..model import Device, column
 from ..quantities import UNKNOWN
-from ..wording import device_noun
 from .captions import step_cause
 from .key_figures import overview_figures
 
 _MOST_LISTED_TIES = 20
-_ROWS_IN_SIGHT = 10
 
 
 def percent_of(share: float | None) -> float | None:
@@ -49,7 +46,7 @@ def job_table(device: Device, count: int) -> pd.DataFrame:
                 "Collected": (device.facts.collected_at or "")[:19].replace("T", " ") or None,
             }
         )
-    return _without_unknown_columns(pd.DataFrame(rows))
+    return without_unknown_columns(pd.DataFrame(rows))
 
 
 def slow_steps_table(device: Device, steps: Steps, slow_steps: Sequence[SlowStep]) -> pd.DataFrame:
@@ -67,7 +64,7 @@ def slow_steps_table(device: Device, steps: Steps, slow_steps: Sequence[SlowStep
             ],
         }
     )
-    return _without_unknown_columns(table)
+    return without_unknown_columns(table)
 
 
 def long_gaps_table(device: Device, steps: Steps, gaps: Sequence[SlowStep]) -> pd.DataFrame:
@@ -80,7 +77,7 @@ def long_gaps_table(device: Device, steps: Steps, gaps: Sequence[SlowStep]) -> p
             "Cause": [step_cause(step, steps.sees_accelerator) for step in gaps],
         }
     )
-    return _without_unknown_columns(table)
+    return without_unknown_columns(table)
 
 
 def longest_waits_table(fetches: pd.DataFrame, count: int = 10) -> pd.DataFrame:
@@ -93,33 +90,7 @@ def longest_waits_table(fetches: pd.DataFrame, count: int = 10) -> pd.DataFrame:
         "queue_level": "Get-next queue level",
     }
     longest = fetches.iloc[top_rows(wait_ms, count)[:count]]
-    return _without_unknown_columns(longest.filter(items=list(names)).rename(columns=names))
-
-
-def devices_table(run: Run, diagnosis: Diagnosis, show_hosts: bool = True) -> pd.DataFrame:
-    """By id; of more than fit on a screen, those at fault come first."""
-    noun, timings = device_noun(run.devices).capitalize(), diagnosis.timings
-    many = len(run.devices) > _ROWS_IN_SIGHT
-    at_fault = set(diagnosis.top.devices if many and diagnosis.top else ())
-    rows = [
-        {
-            noun: device.id,
-            "Host": device.facts.host if show_hosts else None,
-            "Stage": device.facts.stage,
-            "Steps": len(main_steps(device) or ()),
-            "Step (ms)": timings[device.id].mean_step_ms,
-            "Wait (%)": percent_of(timings[device.id].wait_share),
-            **{
-                f"{cause.capitalize()} (%)": percent_of(timings[device.id].budget[cause])
-                for cause in CAUSES
-            },
-        }
-        for device in sorted(run.devices, key=lambda device: device.id not in at_fault)
-    ]
-    table = _without_unknown_columns(pd.DataFrame(rows))
-    if not diagnosis.sees_accelerator:
-        return table.rename(columns={"Compute (%)": "Outside input (%)"})
-    return table
+    return without_unknown_columns(longest.filter(items=list(names)).rename(columns=names))
 
 
 def summary_table(devices: Sequence[Device]) -> pd.DataFrame:
@@ -142,6 +113,7 @@ def operators_table(operators: pd.DataFrame, bottleneck: int | None) -> pd.DataF
             "Id": operators["id"],
             "Operator": operators["name"],
             "Inputs": [", ".join(map(str, ids)) or "source" for ids in operators["inputs"]],
+            "Own time (ms)": operators.get("own_ms"),
             "Workers": operators.get("workers"),
             "Queue capacity": operators.get("queue_capacity"),
             "Queue use (%)": None if use is None else 100 * use,
@@ -150,10 +122,10 @@ def operators_table(operators: pd.DataFrame, bottleneck: int | None) -> pd.DataF
     )
     if bottleneck is not None:
         table["Bottleneck"] = ["yes" if id_ == bottleneck else "" for id_ in operators["id"]]
-    return _without_unknown_columns(table.sort_values("Id"))
+    return without_unknown_columns(table.sort_values("Id"))
 
 
-def _without_unknown_columns(table: pd.DataFrame) -> pd.DataFrame:
+def without_unknown_columns(table: pd.DataFrame) -> pd.DataFrame:
     table = table.dropna(axis="columns", how="all")
     # Only a column with a unit holds fractions; an unknown value makes floats of the others.
     counts = [name for name in table.select_dtypes(float).columns if not name.endswith(")")]

@@ -67,6 +67,24 @@ def pipeline_chart(operators: pd.DataFrame, bottleneck: int | None) -> go.Figure
     return figure.update_layout(margin={"t": 10}, dragmode=False)
 
 
+def own_time_chart(operators: pd.DataFrame, bottleneck: int | None) -> go.Figure:
+    """Each stage's own time, in the order in which data passes them."""
+    depth = depths(operators)
+    rows = sorted(operators.to_dict("records"), key=lambda row: -depth[row["id"]])
+    guilty = [row["id"] == bottleneck for row in rows]
+    figure = new_figure("Own time while training waited (ms)", height=80 + 30 * len(rows))
+    figure.add_bar(
+        x=[row["own_ms"] for row in rows],
+        y=[f"{as_text(row['name'])} (id {row['id']})" for row in rows],
+        orientation="h",
+        text=["▲ Bottleneck" * own for own in guilty],
+        marker_color=[COLORS["input" if own else "guide"] for own in guilty],
+        hovertemplate="%{y}: %{x:,.3~r} ms<extra></extra>",
+    )
+    figure.update_xaxes(fixedrange=True).update_yaxes(autorange="reversed", fixedrange=True)
+    return figure.update_layout(margin={"t": 10})
+
+
 def queue_history_chart(operators: pd.DataFrame) -> go.Figure | None:
     """How full each operator's output queue was, sample by sample. None without samples."""
     if "queue_levels" not in operators:

@@ -1,35 +1,61 @@
-"""Charts of all ranks: the heat map, and msprof's two views as stacked bars."""
+"""Charts of all ranks: the heat map, and their time side by side as bars and as a table."""
+
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import plotly.graph_objects as go
 from plotly.colors import hex_to_rgb
 
 from ..analysis.ranks import Cluster, Grid
 from ..analysis.steps import CAUSES, Cause
 from ..diagnosis import Diagnosis
-from ..model import Ints
-from ..wording import capitalized, cause_name, device_noun
-from .budget import with_device_axis
-from .drawing import COLORS, as_text, new_figure
+from ..model import Floats, Ints
+from ..wording import device_noun
+from .drawing import COLORS, as_text, part_name, plain_figure
+from .listings import without_unknown_columns
 
-MOST_ROWS = 48
+MOST_ROWS = 32
 _RANKS_IN_A_GROUP = 32
-_MOST_CELLS = 3600
+_MOST_CELLS = 2000
+_MOST_COLUMNS = 120
+_MOST_BARS = 96
+_MOST_SINGLED_OUT = 8
+_MOST_TICKS = 32
+_LONGEST_HOST = 32
+_CHARACTER_PX = 6.6
+
 # The colours span at least this share of a step, so that jitter does not look like a straggler.
 _LEAST_SCALE = 0.2
+_PARTS = ("compute", "communication", "receiving", "other communication", *CAUSES[2:], "unmeasured")
+
+COLUMN_HELP = {
+    "Step (ms)": "The mean step, with the gap before it.",
+    "Receiving (%)": "Waiting to receive from another stage, where compute does not hide it.",
+    "Stage time (ms)": "A step less the communication that compute does not hide.",
+    "Total communication (ms)": "Per step, including what compute hides.",
+    "Communication interval (ms)": "Per step, the time between one collective and the next.",
+}
 
 
 def heat_map(
-    cluster: Cluster, cause: Cause, rows: Ints, show_hosts: bool = True, selected: int | None = None
+    cluster: Cluster,
+    cause: Cause,
+    rows: Ints,
+    show_hosts: bool = True,
+    selected: int | None = None,
+    at_fault: Collection[int] = (),
 ) -> go.Figure:
     """Rank × step. A cell that covers several shows the one furthest from its stage's median.
 
     Transparent markers lie over the cells, as a heat map itself reports no clicks. Their
-    customdata is [device, step]. The row of the `selected` device is outlined.
+    customdata is [device, step]. The row of the `selected` device is outlined. Among thousands,
+    those `at_fault` still get a row each.
     """
     time_ms = cluster.part(cause)
-    groups = _row_groups(cluster, rows)
-    width = -(-len(cluster.numbers) // min(_MOST_CELLS // len(groups), 200))
+    groups = _row_groups(cluster, rows, _singled_out(cluster, rows, at_fault, selected))
+    width = -(-len(cluster.numbers) // min(_MOST_CELLS // len(groups), _MOST_COLUMNS))
     oddness = _oddness(cluster, time_ms)
     padding = -len(cluster.numbers) % width
     oddness = np.pad(oddness, ((0, 0), (0, padding)), constant_values=-2)
@@ -47,7 +73,33 @@ def heat_map(
     least_ms = low_ms + _LEAST_SCALE * float(np.nanmedian(cluster.span_ms))
 
     noun = device_noun(cluster.devices).capitalize()
-    figure = new_figure("Step", height=min(max(26 * len(groups), 120), 620) + 80)
+    labels = [_row_label(cluster, group, show_hosts, at_fault) for group in groups]
+    half = max(float(np.diff(places).min()) if len(places) > 1 else 1, 1) / 2
+    figure = plain_figure(
+        {
+            "title": "Step",
+            "range": [places[0] - half, places[-1] + half],
+            "tickformat": ",d",
+            "dtick": 1 if len(places) < 12 and width == 1 else None,
+            "showgrid": False,
+        },
+        {
+            "tickvals": np.arange(len(groups)),
+            "ticktext": [as_text(label) for label in labels],
+            "range": [len(groups) - 0.5, -0.5],
+            "showgrid": False,
+        },
+        min(max(26 * len(groups), 100), 520) + 58,
+        margin={
+            "l": 16 + _CHARACTER_PX * max(map(len, labels)),
+            "r": 90,
+            "t": 10,
+            "b": 48,
+            "pad": 0,
+        },
+        showlegend=False,
+        hoverdistance=-1,
+    )
     red, green, blue = hex_to_rgb(COLORS[cause])
     figure.add_heatmap(
         x=places,
@@ -55,7 +107,7 @@ def heat_map(
         zmin=low_ms,
         zmax=float(cell_ms[known].max(initial=least_ms)),
         colorscale=[[0, f"rgba({red},{green},{blue},0.06)"], [1, COLORS[cause]]],
-        colorbar={"title": {"text": "ms"}, "thickness": 12, "outlinewidth": 0},
+        colorbar={"title": {"text": "ms"}, "thickness": 12, "outlinewidth": 0, "len": 1, "x": 1},
         ygap=1,
         xgap=int(len(places) <= 60),
         hoverinfo="skip",
@@ -72,58 +124,120 @@ def heat_map(
         hovertemplate=noun + " %{customdata[0]}, step %{customdata[1]}: %{text} ms<extra></extra>",
     )
     stages = [cluster.devices[group[0]].facts.stage for group in groups]
-    for position in range(1, len(groups)):
-        if stages[position] != stages[position - 1]:
-            figure.add_hline(y=position - 0.5, line={"color": COLORS["guide"], "width": 3})
     for position, group in enumerate(groups):
+        across = {"xref": "paper", "x0": 0, "x1": 1, "y0": position - 0.5}
+        if position and stages[position] != stages[position - 1]:
+            line = {"color": COLORS["guide"], "width": 3}
+            figure.add_shape(type="line", **across, y1=position - 0.5, line=line)
         if selected in cluster.ids[group]:
-            outline = {"color": COLORS["guide"], "width": 2, "dash": "dot"}
-            figure.add_hrect(y0=position - 0.5, y1=position + 0.5, line=outline)
-    figure.update_yaxes(
-        tickvals=np.arange(len(groups)),
-        ticktext=[_row_label(cluster, group, show_hosts) for group in groups],
-        range=[len(groups) - 0.5, -0.5],
-        showgrid=False,
-        fixedrange=True,
-    )
-    half = max(float(np.diff(places).min()) if len(places) > 1 else 1, 1) / 2
-    figure.update_xaxes(
-        range=[places[0] - half, places[-1] + half],
-        tickformat=",d",
-        dtick=1 if len(places) < 12 and width == 1 else None,
-        showgrid=False,
-    )
-    return figure.update_layout(showlegend=False, margin={"t": 10}, hoverdistance=-1)
+            line = {"color": COLORS["guide"], "width": 2, "dash": "dot"}
+            figure.add_shape(type="rect", **across, y1=position + 0.5, line=line)
+    return figure
 
 
-def one_step_chart(cluster: Cluster, number: int, rows: Ints, selected: int) -> go.Figure:
-    """All ranks in one step, stage by stage."""
-    noun = device_noun(cluster.devices).capitalize()
-    rows = np.concatenate(_by_stage(cluster, rows))
-    single = cluster.taking(rows, cluster.numbers == number)
-    sees_accelerator = any(steps.sees_accelerator for steps in single.steps)
-    parts: dict[str, Grid] = {
-        cause: np.nan_to_num(single.part(cause)[:, 0]) for cause in CAUSES if cause in single.causes
-    }
-    parts["unmeasured"] = np.nan_to_num(single.span_ms[:, 0]) - sum(parts.values())
-    figure = new_figure(noun, "Time (ms)", height=320)
-    for cause, time_ms in parts.items():
-        if time_ms.max() > 1e-4 * np.nanmax(single.span_ms, initial=0):
+def mean_parts(cluster: Cluster) -> dict[str, Floats]:
+    """Each device's mean step by part. Unknown where a device has none of these steps."""
+    parts: dict[str, Floats] = {c: _mean(cluster.part(c)) for c in cluster.causes}
+    rest_ms = _mean(cluster.span_ms) - np.nansum(list(parts.values()), axis=0)
+    receive_ms = _mean(cluster.column("receive_ms"))
+    if "communication" in parts and np.nansum(receive_ms) > 0:
+        communication_ms = parts.pop("communication")
+        parts["receiving"] = np.minimum(np.nan_to_num(receive_ms), communication_ms)
+        parts["other communication"] = communication_ms - parts["receiving"]
+    if np.nansum(rest_ms) > 1e-3 * np.nansum(list(parts.values())):
+        parts["unmeasured"] = np.maximum(rest_ms, 0)
+    return {part: parts[part] for part in _PARTS if part in parts}
+
+
+def sees_accelerator(cluster: Cluster) -> bool:
+    return cluster.source.sees_accelerator
+
+
+def ranks_chart(
+    cluster: Cluster, rows: Ints, selected: int, at_fault: Collection[int] = ()
+) -> go.Figure:
+    """Mean steps side by side, stage by stage. Of very many ranks, each stretch's most unusual."""
+    noun, parts = device_noun(cluster.devices).capitalize(), mean_parts(cluster)
+    apart = _singled_out(cluster, rows, at_fault, selected)
+    oddness = sum(_oddness(cluster, time_ms[:, None])[:, 0] for time_ms in parts.values())
+    stages, size = [], -(-len(rows) // _MOST_BARS)
+    for stage in _by_stage(cluster, rows):
+        stretches = np.split(stage, range(size, len(stage), size))
+        oddest = [own[np.argmax(np.take(oddness, own))] for own in stretches]
+        stages.append(np.union1d(oddest, np.intersect1d(stage, apart)))
+    rows = np.concatenate(stages)
+    ids = cluster.ids[rows].tolist()
+    highest_ms = float(np.nansum([time_ms[rows] for time_ms in parts.values()], axis=0).max())
+    figure = plain_figure(
+        {
+            "title": noun,
+            "type": "category",
+            "nticks": _MOST_TICKS // (1 + (size > 1)),
+            "tickangle": 0,
+            "showgrid": False,
+        },
+        {"title": "Time (ms)", "range": [0, 1.2 * highest_ms]},
+        300,
+        bargap=0.6 if len(ids) <= 4 else 0.2,
+    )
+    for part, time_ms in parts.items():
+        if np.nansum(time_ms[rows]) > 1e-4 * highest_ms:
             figure.add_bar(
-                x=single.ids.tolist(),
-                y=time_ms,
-                name=capitalized(cause_name(cause, sees_accelerator)),
-                marker={"color": COLORS[cause], "line": {"width": 0}},
+                x=ids,
+                y=time_ms[rows],
+                name=part_name(part, sees_accelerator(cluster)),
+                marker={"color": COLORS[part], "line": {"width": 0}},
                 hovertemplate=noun + " %{x}: %{y:.3~r} ms",
             )
-    if len(single.stage_rows) > 1:
-        for stage, own in single.stage_rows.items():
-            figure.add_vline(x=own[0] - 0.5, line={"color": COLORS["guide"], "width": 1})
-            figure.add_annotation(
-                x=own.mean(), y=1, yref="paper", text=f"Stage {stage}", showarrow=False
-            )
-        figure.update_yaxes(range=[0, 1.12 * float(np.nanmax(single.span_ms, initial=0))])
-    return with_device_axis(figure, single.ids.tolist(), selected)
+    start = 0
+    for stage in stages if len(stages) > 1 else ():
+        name = f"Stage {cluster.devices[stage[0]].facts.stage}"
+        middle = start + (len(stage) - 1) / 2
+        figure.add_annotation(x=middle, y=1, yref="paper", text=name, showarrow=False)
+        if start:
+            line, x = {"color": COLORS["guide"], "width": 1}, start - 0.5
+            figure.add_shape(type="line", x0=x, x1=x, yref="paper", y0=0, y1=1, line=line)
+        start += len(stage)
+    if len(ids) > _MOST_TICKS and selected in ids:
+        label = f"{noun} {selected}"
+        figure.add_annotation(x=ids.index(selected), y=highest_ms, text=label, ax=0, ay=-18)
+    return figure
+
+
+def ranks_table(
+    cluster: Cluster, at_fault: Collection[int] = (), show_hosts: bool = True
+) -> pd.DataFrame:
+    """Over the cluster's steps, with msprof's columns where the run has them. Culprits go first."""
+    facts, parts = [device.facts for device in cluster.devices], mean_parts(cluster)
+    span_ms, seen = _mean(cluster.span_ms), sees_accelerator(cluster)
+    columns: dict[str, Any] = {
+        device_noun(cluster.devices).capitalize(): cluster.ids,
+        "Host": [own.host if show_hosts else None for own in facts],
+        "Stage": [own.stage for own in facts],
+        "Steps": (~np.isnan(cluster.span_ms)).sum(axis=1),
+        "Step (ms)": span_ms,
+    }
+    shares = {part: 100 * ms / np.where(span_ms > 0, span_ms, np.nan) for part, ms in parts.items()}
+    columns |= {f"{part_name(part, seen)} (%)": share for part, share in shares.items()}
+    modes = {own.parallel_mode for own in facts}
+    if "pipeline" in modes or "receiving" in parts:
+        busy_ms = cluster.column("duration_ms") - cluster.column("communication_ms")
+        columns["Stage time (ms)"] = _mean(busy_ms)
+    elif "data" in modes:
+        for name, label in (
+            ("total", "Total communication"),
+            ("interval", "Communication interval"),
+        ):
+            columns[f"{label} (ms)"] = _mean(cluster.column(f"communication_{name}_ms"))
+    order = np.argsort(~np.isin(cluster.ids, list(at_fault)), kind="stable")
+    return without_unknown_columns(pd.DataFrame(columns).iloc[order])
+
+
+def culprits(diagnosis: Diagnosis) -> list[int]:
+    """The devices that a finding blames, unless it blames them all."""
+    findings = [] if diagnosis.tentative else diagnosis.losses
+    blamed = [f.devices for f in findings if len(f.devices) < len(diagnosis.timings)]
+    return list(dict.fromkeys(id_ for devices in blamed for id_ in devices))
 
 
 def telling_step(cluster: Cluster, diagnosis: Diagnosis) -> int:
@@ -152,7 +266,20 @@ def _by_stage(cluster: Cluster, rows: Ints) -> list[Ints]:
     return [stage for stage in stages if len(stage)]
 
 
-def _row_groups(cluster: Cluster, rows: Ints) -> list[Ints]:
+def _mean(time_ms: Grid) -> Floats:
+    counts = (~np.isnan(time_ms)).sum(axis=1)
+    total_ms: Floats = np.nansum(time_ms, axis=1, dtype=np.float64)
+    return total_ms / np.where(counts > 0, counts, np.nan)
+
+
+def _singled_out(
+    cluster: Cluster, rows: Ints, at_fault: Collection[int], selected: int | None
+) -> Ints:
+    wanted = [*list(at_fault)[:_MOST_SINGLED_OUT], *([] if selected is None else [selected])]
+    return rows[np.isin(cluster.ids[rows], wanted)]
+
+
+def _row_groups(cluster: Cluster, rows: Ints, apart: Ints) -> list[Ints]:
     """A row per rank, or of too many, per host or few hosts. No row spans two stages."""
     size = -(-len(rows) // MOST_ROWS)
     groups: list[Ints] = []
@@ -163,12 +290,17 @@ def _row_groups(cluster: Cluster, rows: Ints) -> list[Ints]:
         ordered = np.concatenate(list(by_host.values()))
         per_host = max(len(own) for own in by_host.values())
         stride = -(-size // per_host) * per_host if size > 1 and per_host <= 4 * size else size
-        groups += [ordered[start : start + stride] for start in range(0, len(ordered), stride)]
+        if size > 1:
+            groups += [np.array([row]) for row in np.intersect1d(stage, apart)]
+        for start in range(0, len(ordered), stride):
+            group = ordered[start : start + stride]
+            group = group[~np.isin(group, apart)] if size > 1 else group
+            groups += [group] * bool(len(group))
     return groups
 
 
-def _oddness(cluster: Cluster, time_ms: Grid) -> Grid:
-    oddness = np.full_like(time_ms, -1)
+def _oddness(cluster: Cluster, time_ms: Any) -> Grid:
+    oddness: Grid = np.full_like(time_ms, -1)
     for rows in cluster.stage_rows.values():
         known = time_ms[rows][~np.isnan(time_ms[rows])]
         if len(known):
@@ -176,14 +308,14 @@ def _oddness(cluster: Cluster, time_ms: Grid) -> Grid:
     return oddness
 
 
-def _row_label(cluster: Cluster, group: Ints, show_hosts: bool) -> str:
+def _row_label(cluster: Cluster, group: Ints, show_hosts: bool, at_fault: Collection[int]) -> str:
     first, ids = cluster.devices[group[0]], cluster.ids[group]
     hosts = {cluster.devices[row].facts.host for row in group}
-    several_hosts = len({device.facts.host for device in cluster.devices}) > 1
+    several_hosts = cluster.devices[0].facts.host != cluster.devices[-1].facts.host
     noun = device_noun(cluster.devices)
     words = [f"{noun} {ids[0]}" if len(ids) == 1 else f"{noun}s {ids.min()}–{ids.max()}"]
     if show_hosts and several_hosts and len(hosts) == 1 and first.facts.host:
-        words.insert(0, as_text(first.facts.host))
+        words.insert(0, first.facts.host[-_LONGEST_HOST:])
     if len(cluster.stage_rows) > 1 and first.facts.stage is not None:
         words.insert(0, f"stage {first.facts.stage}")
-    return " · ".join(words)
+    return "▲ " * (len(ids) == 1 and ids[0] in at_fault) + " · ".join(words)

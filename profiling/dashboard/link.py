@@ -21,15 +21,13 @@ Choices = dict[str, list[str]]
 
 # Choosing one of these makes the listed ones meaningless.
 _OF_A_RUN = (
-    *("device", "model", "steps", "step", "group", "measure", "loader", "focus"),
+    *("device", "model", "steps", "step", "group", "measure", "loader"),
     *("workers", "workers_now", "prefetch", "a", "b", "a_device", "b_device"),
 )
 _RESETS = {
     "path": ("run", *_OF_A_RUN),
     "upload": ("run", *_OF_A_RUN),
     "run": _OF_A_RUN,
-    "device": ("focus",),
-    "loader": ("focus",),
     "model": ("steps", "step"),
     "steps": ("step",),
     "a": ("a_device",),

@@ -7,10 +7,11 @@ from pathlib import Path
 import streamlit as st
 
 from ..catalog import Catalog
-from ..charts.markdown import plain
+from ..charts.markdown import plain, with_code
 from ..errors import ProfileError
+from ..quantities import number
 from ..readers.discovery import LOOKED_FOR
-from ..wording import device_names
+from ..wording import device_names, hang_sentence
 from . import link, sidebar, sources, widgets
 from .settings import Settings
 from .view import View, load_with_progress
@@ -77,10 +78,11 @@ def _draw(page: st.Page, pages: list[st.Page], settings: Settings) -> None:
         st.sidebar.container(gap="xxsmall" if position == 0 else "small") for position in range(6)
     )
     st.session_state.pop("view", None)
+    st.session_state["page_controls"] = view_pickers
     heading = st.container(horizontal=True, vertical_alignment="center", gap="medium")
     heading.title(page.title, anchor=False, width="content")
     # One block for all that comes and goes, so that the page below it keeps its place.
-    with (alerts := st.container()):
+    with (alerts := st.container(key="alerts")):
         link.begin()
         with controls:
             sources.source_controls(settings)
@@ -115,16 +117,21 @@ def _draw(page: st.Page, pages: list[st.Page], settings: Settings) -> None:
     with view_pickers:
         view = st.session_state["view"] = sidebar.pick_view(catalog, source, run, diagnosis)
     with heading:
-        _selection_line(view, demo)
+        _selection_line(view, demo, with_throughput=page is not pages[0])
     with alerts:
+        # On the Overview, this is the verdict.
+        if page is not pages[0] and (stopped := hang_sentence(diagnosis)):
+            st.error(with_code(stopped), icon=":material/pause_circle:")
         lesser = _urgent_notices([*run.notices, *([] if sources.is_served() else catalog.notices)])
     page.run()
     widgets.notices([*lesser, *(catalog.notices if sources.is_served() else [])])
 
 
-def _selection_line(view: View, badge: str) -> None:
+def _selection_line(view: View, badge: str, with_throughput: bool) -> None:
     words = [view.run.name, " + ".join(view.source.formats), device_names([view.device])]
     words += [f"model {view.model}"] * view.has_models
+    if with_throughput and view.steps is not None and view.steps.column("samples") is not None:
+        words.append(f"{number(view.figures.timing.samples_per_second)} samples a second")
     upload = ":violet-badge[Your upload] " * (link.get("upload") is not None)
     st.caption(badge + upload + plain(" · ".join(words)), width="content")
     if view.step_range is not None:

@@ -154,9 +154,7 @@ def _unpacked(
 ) -> tuple[Catalog, Unpacked]:
     unpacked = unpack_upload(_upload.name, _upload)
     try:
-        catalog = Catalog([unpacked.path], fetch_label=fetch_label, confined=True)
-        if not catalog.sources():
-            raise no_profile_error(_upload.name, list(catalog.notices))
+        catalog = Catalog([unpacked.path], fetch_label=fetch_label, confined=True, private=True)
         _read_if_single(catalog)
     except ProfileError:
         unpacked.remove()

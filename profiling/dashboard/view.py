@@ -11,7 +11,8 @@ from ..analysis.figures import DeviceFigures, device_figures
 from ..analysis.steps import StepRange, Steps, main_steps, steps_by_model
 from ..catalog import Catalog, RunSource
 from ..catalog.review_rows import diagnosis_of
-from ..diagnosis import Diagnosis, Finding
+from ..charts.time_charts import Split, split_of
+from ..diagnosis import Diagnosis, Finding, diagnose
 from ..model import Device, Run
 from ..wording import device_noun
 
@@ -31,12 +32,25 @@ class View:
     @cached_property
     def diagnosis(self) -> Diagnosis:
         """Of the chosen steps."""
-        return self.run_diagnosis
+        if self.step_range is None:
+            return self.run_diagnosis
+        key = f"diagnosis {id(self.run)} {self.step_range}"
+        return self.catalog.remember(self.source, key, lambda: diagnose(self.run, self.step_range))
 
     @cached_property
     def steps(self) -> Steps | None:
         """The chosen model's steps in the chosen range."""
         return self.model_steps and self.model_steps.between(self.step_range)
+
+    @cached_property
+    def split(self) -> Split | None:
+        """All of the chosen model's steps, by activity and cause."""
+        steps, key = self.model_steps, f"split {id(self.run)} {self.device.id} {self.model}"
+        if steps is None:
+            return None
+        return self.catalog.remember(
+            self.source, key, lambda: split_of(self.run_diagnosis, self.device.id, steps)
+        )
 
     @property
     def model(self) -> int | None:

@@ -1,76 +1,98 @@
-"""The Overview's control for another worker count or prefetch depth."""
+"""The Overview's answer to "what would more workers, or a faster line, gain?"."""
+
+from contextlib import suppress
 
 import streamlit as st
 
-from ..charts.key_figures import Figure
-from ..charts.markdown import plain, with_code
-from ..diagnosis.replay import MAX_PREFETCH, MAX_WORKERS, current_setup, predict, recommend
+from ..analysis.workers import loader_row
+from ..charts.markdown import with_code
+from ..charts.what_if_chart import curve_chart
+from ..diagnosis import Finding, replay
 from ..errors import ProfileError
-from ..model import Device, Run
-from ..quantities import counted, duration
-from ..wording import operator_name
-from ..wording.replay import assumptions, warnings
-from .widgets import figure_row
+from ..model import Device
+from ..wording import device_names, line_name, operator_name
+from ..wording import replay as words
+from . import link, widgets
+from .view import View
 
 
-@st.fragment
-def what_if(run: Run, device: Device) -> None:
-    setup, key = current_setup(device), f"{run.name} {device.id}"
-    if setup.workers_from == "operator" and setup.operator is not None:
-        st.caption(f"The workers are those of {plain(operator_name(device, setup.operator))}.")
-    elif setup.workers_from == "period":
-        st.caption("The current worker count is a guess from the stalls. Correct it if you know.")
-    inputs = st.columns(3)
-    from_profile = setup.workers_from in ("profile", "operator")
-    current = inputs[0].number_input(
-        "Workers now",
-        0,
-        MAX_WORKERS,
-        setup.workers if setup.workers is None else min(setup.workers, MAX_WORKERS),
-        disabled=from_profile,
-        key=f"current {key}",
-        help="From the profile where it says, else from the period of the stalls, else from you.",
-    )
-    if current is None:
-        st.caption("This profile does not hold the worker count. Enter it to get a prediction.")
+def what_if(view: View, finding: Finding) -> None:
+    """For a finding about input."""
+    # More workers on a device that is only held up would change nothing.
+    own = finding.concerns(view.device.id)
+    run, loader = view.run, finding.loader
+    device = view.device if own else run.device(finding.devices[0])
+    if device.fetches is None:
         return
-    given = None if current == setup.workers else int(current)
-    best = recommend(run, device, current_workers=given)
-    suggested = best.workers if best and best.workers else max(2 * int(current), 1)
-    workers = inputs[1].number_input(
-        "Workers to try", 0, MAX_WORKERS, min(suggested, MAX_WORKERS), key=f"try {key} {current}"
-    )
-    prefetch = inputs[2].number_input(
-        "Prefetch depth",
-        1,
-        MAX_PREFETCH,
-        min(setup.prefetch, MAX_PREFETCH),
-        key=f"prefetch {key}",
-        help="PyTorch's prefetch_factor, or MindSpore's prefetch size.",
-    )
+    title = "What if" if own else f"What if, on {device_names([device])}"
+    setup = replay.current_setup(device, loader=loader)
+    widgets.section(title, note=_scope(view, device, setup))
+    chart, controls = st.columns([3, 2], gap="medium")
+    fields = controls.container(horizontal=True)
+    given = None
+    with fields:
+        if setup.workers_from not in ("profile", "operator"):
+            now = link.whole_number(
+                "workers_now", "Workers now", 0, replay.MAX_WORKERS, setup.workers
+            )
+            given = None if now == setup.workers else now
+            if now is None:
+                chart.markdown("This profile does not hold the worker count. Enter it for a curve.")
+                return
+        workers = link.whole_number("workers", "Workers to try", 0, replay.MAX_WORKERS, None)
+        prefetch = link.whole_number(
+            "prefetch",
+            "Prefetch depth",
+            1,
+            replay.MAX_PREFETCH,
+            None,
+            placeholder=str(setup.prefetch),
+        )
+
+    known = {"current_workers": given, "loader": loader}
     try:
-        prediction = predict(run, device, workers=workers, prefetch=prefetch, current_workers=given)
+        today = replay.predict(run, device, **known)
+        tried = None
+        if workers is not None or prefetch is not None:
+            tried = replay.predict(run, device, workers=workers, prefetch=prefetch, **known)
     except ProfileError as error:
-        st.info(with_code(str(error)))
+        chart.info(with_code(str(error)))
         return
-    figure_row(
-        [
-            Figure("Throughput", f"{prediction.speedup:.2f}×", "Step time now ÷ predicted."),
-            Figure(
-                "Range",
-                f"{prediction.low:.2f}–{prediction.high:.2f}×",
-                "Wider where a hidden stage or host work may take over.",
-            ),
-            Figure("Step now", duration(prediction.step_ms_before), "The mean, in the replay."),
-            Figure("Predicted step", duration(prediction.step_ms_after), "The mean step time."),
-            Figure(
-                "Recommended",
-                counted(best.workers, "worker") if best and best.workers else "no more",
-                "The fewest workers that end the stall, within the rank's cores.",
-            ),
-        ]
-    )
-    for warning in warnings(prediction):
-        st.markdown(f":orange[:material/warning:] {with_code(warning)}")
-    with st.expander("Assumptions"):
-        st.markdown("\n".join(f"- {with_code(text)}" for text in assumptions(prediction)))
+    judgement = replay.judge(run, device, **known)
+    curve = view.remember(f"curve {device.id} {known}", lambda: replay.curve(run, device, **known))
+    marks = {"Today": today}
+    if judgement.first == "workers" and judgement.best is not None:
+        marks["Recommended"] = judgement.best
+    if tried is not None and all(mark.workers != tried.workers for mark in marks.values()):
+        marks["Yours"] = tried
+    with chart:
+        widgets.click_chart(
+            curve_chart(curve, marks),
+            "Predicted throughput against workers",
+            lambda point: link.choose(workers=widgets.clicked(point)[0]),
+        )
+
+    shown = tried or judgement.best or curve[-1]
+    lines = [f"**{with_code(' '.join(words.outcome(tried)))}**"] if tried else []
+    lines.append(with_code(words.recommendation(judgement) or ""))
+    for line in finding.hot_lines[:1]:
+        with suppress(ProfileError):
+            halved = replay.predict_line(run, device, line.file, line.line, loader)
+            lines.append(with_code(words.outcome(halved, line_name(line.file, line.line))[0]))
+    lines += [f":orange[:material/warning:] {with_code(text)}" for text in words.warnings(shown)]
+    controls.markdown("\n\n".join(filter(None, lines)))
+    with controls.expander("Assumptions"):
+        st.markdown("\n".join(f"- {with_code(text)}" for text in words.assumptions(shown)))
+
+
+def _scope(view: View, device: Device, setup: replay.Setup) -> str:
+    text = "The whole run's measured times, replayed with another setting."
+    if view.step_range is not None:
+        text += " This does not follow the chosen steps."
+    if setup.workers_from == "operator" and setup.operator is not None:
+        text += f" The workers are those of {operator_name(device, setup.operator)}."
+    elif setup.workers_from == "period":
+        text += " Today's worker count is a guess from the stalls: correct it if you know it."
+    if device.loaders is not None and len(device.loaders) > 1:
+        text += f" {words.which_loader(loader_row(device, setup.loader))}"
+    return text

@@ -2,10 +2,12 @@
 
 import math
 import re
+import time
 from collections.abc import Callable, Sequence
 from functools import cache
+from html import escape
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -13,30 +15,41 @@ import streamlit as st
 from pandas.api.types import is_numeric_dtype
 
 from ..charts.drawing import MOST_POINTS
-from ..charts.export import as_csv, cell_text
+from ..charts.export import as_csv, column_texts
 from ..charts.key_figures import Figure
 from ..charts.markdown import plain, with_code
-from ..quantities import UNKNOWN
 from . import link
 
 T = TypeVar("T")
 
 _PLOTLY = {"displayModeBar": False}
 _LONG_WORD = 24  # characters: such a word may break anywhere, so that its table fits the page
+_SHORT_LINE = 12
 _MORE_ROWS = 100
 _MOST_NOTICES = 200
+_VISIBLE_SHARE = 0.0005
+
+
+class Share(NamedTuple):
+    label: str
+    share: float
+    color: str
 
 
 def answer(sentence: str) -> None:
-    st.markdown(f"#### {plain(sentence)}", anchors=False)
+    st.markdown(f"#### {with_code(sentence)}", anchors=False)
 
 
 def missing(what: str, how_to_record: str) -> None:
     st.info(with_code(how_to_record), title=plain(what), icon=":material/info:")
 
 
-def section(title: str, explanation: str | None = None) -> None:
-    st.subheader(title, help=explanation, anchor=False)
+def section(title: str, explanation: str | None = None, note: str | None = None) -> None:
+    """`explanation` is a tooltip, and `note` stands beside the title."""
+    if note is None:
+        st.subheader(title, help=explanation, anchor=False)
+    else:
+        st.html(f'<div class="section"><h3>{escape(title)}</h3><small>{escape(note)}</small></div>')
 
 
 def notices(texts: Sequence[str]) -> None:
@@ -50,6 +63,31 @@ def figure_row(figures: Sequence[Figure]) -> None:
     with st.container(horizontal=True):
         for figure in figures:
             st.metric(figure.label, figure.value, help=plain(figure.help), border=True)
+
+
+def share_bar(parts: Sequence[Share]) -> str:
+    """HTML for one bar of shares with its legend. A chart would take ten times as long to draw."""
+    parts = [part for part in parts if part.share >= _VISIBLE_SHARE]
+    bar = "".join(f'<i style="flex: {p.share:.4f}; background: {p.color}"></i>' for p in parts)
+    legend = " ".join(
+        f'<span><i style="background: {p.color}"></i>{escape(p.label)}</span>' for p in parts
+    )
+    return f'<div class="shares"><div>{bar}</div>{legend}</div>'
+
+
+def scroll_here() -> None:
+    """After a click that called `then_scroll`, brings the container that this is in into view."""
+    if st.session_state.pop("scrolls", False):
+        name = f"scroll-{time.monotonic_ns()}"  # a script runs only when it is new
+        st.html(
+            f'<span id="{name}"></span><script>setTimeout(() => document.getElementById("{name}")'
+            '?.closest(".stVerticalBlock").scrollIntoView({block: "nearest"}), 100)</script>',
+            unsafe_allow_javascript=True,
+        )
+
+
+def then_scroll() -> None:
+    st.session_state["scrolls"] = True
 
 
 def chart(figure: go.Figure, description: str) -> None:
@@ -82,7 +120,7 @@ def click_chart(
         for point in selection["points"][:1]:
             on_click(point)
 
-    figure.update_layout(dragmode="pan").update_xaxes(fixedrange=True).update_yaxes(fixedrange=True)
+    figure.layout.update(dragmode="pan", xaxis_fixedrange=True, yaxis_fixedrange=True)
     _selectable(figure, description, "points", click)
 
 
@@ -133,6 +171,7 @@ def table(
     code: Sequence[str] = (),
     remarks: str | None = None,
     texts: pd.DataFrame | None = None,
+    bars: dict[str, str] | None = None,
     stem: str | None = None,
 ) -> None:
     """With a CSV download of the unrounded rows, or of `values` where the rows are text.
@@ -140,16 +179,17 @@ def table(
     A click gives the id of the row that was on screen, whatever has arrived since. `sort` is the
     name under which the URL holds the order. The column `remarks` is a line under each row, and
     what follows a newline in a cell is a second, smaller line. The columns of `texts` are shown in
-    place of those of `rows`, which still give the order.
+    place of those of `rows`, which still give the order. `bars` gives a colour to columns of
+    percentages, which are then also drawn as one bar per row.
     """
     key, sort = f"table {name}", sort or f"sort_{_slug(name).replace('-', '_')}"
     rows = rows.reset_index(drop=True)
     by, descending = _order(rows, sort)
     count = most + st.session_state.get(f"more of {key}", 0)
     shown = sorted_rows(rows, sort).iloc[:count]
-    cells = {column: _cells(shown[column]) for column in shown.columns if column != remarks}
+    cells = {column: column_texts(shown[column]) for column in shown.columns if column != remarks}
     if texts is not None:
-        cells |= {column: _cells(texts[column].iloc[shown.index]) for column in texts.columns}
+        cells |= {column: column_texts(texts[column].iloc[shown.index]) for column in texts.columns}
     notes = [""] * len(shown) if remarks is None else shown[remarks].fillna("").tolist()
     known = st.session_state.setdefault(f"ids of {key}", {})
     own_ids = [None if ids is None else ids[row] for row in shown.index]
@@ -159,6 +199,8 @@ def table(
         if column in code or is_numeric_dtype(rows[column]):
             return "code" if column in code else "number"
         words = (word for text in cells[column] for word in text.split())
+        if all(len(line) <= _SHORT_LINE for text in cells[column] for line in text.splitlines()):
+            return "short"
         return "long" if any(len(word) > _LONG_WORD for word in words) else ""
 
     def click() -> None:
@@ -174,13 +216,16 @@ def table(
         st.session_state[f"more of {key}"] = count - most + _MORE_ROWS
 
     direction = "descending" if descending else "ascending"
+    all_shares = shown[list(bars or ())].fillna(0).to_numpy()
     left = len(rows) - len(shown)
     data = {
         "name": name,
+        "colors": bars and list(bars.values()),
         "columns": [
             {
                 "name": column,
                 "kind": kind(column),
+                "color": (bars or {}).get(column),
                 "help": (help or {}).get(column, ""),
                 "sorted": direction if column == by else None,
             }
@@ -191,9 +236,12 @@ def table(
                 "id": None if on_click is None else repr(id_),
                 "cells": row,
                 "remark": note,
+                "bar": bars and [float(share) for share in shares],
                 "marked": bool(marked is not None and id_ == marked),
             }
-            for id_, note, *row in zip(own_ids, notes, *cells.values(), strict=True)
+            for id_, note, shares, *row in zip(
+                own_ids, notes, all_shares, *cells.values(), strict=True
+            )
         ],
         "more": left and f"Show {min(left, _MORE_ROWS)} more of {len(rows):,} rows",
     }
@@ -209,6 +257,12 @@ def table(
             on_more_change=show_more,
         )
         download(sorted_rows(rows, sort) if values is None else values, name, stem)
+
+
+def lines_table(rows: pd.DataFrame, name: str, stem: str) -> None:
+    """Whole paths are left to the CSV."""
+    code = ("Line", "Function", "Calls", "Source")
+    table(rows.drop(columns="File"), name, rows, most=10, code=code, stem=stem)
 
 
 def sorted_rows(rows: pd.DataFrame, sort: str) -> pd.DataFrame:
@@ -253,16 +307,6 @@ def _order(rows: pd.DataFrame, sort: str) -> tuple[str | None, bool]:
     wanted = link.get(sort) or ""
     column = wanted.removeprefix("-")
     return column if column in rows else None, wanted != column
-
-
-def _cells(values: "pd.Series[Any]") -> list[str]:
-    if str(values.name).startswith("Start") and is_numeric_dtype(values):
-        # A position in time keeps the digits that tell rows apart.
-        for decimals in range(7):
-            texts = [UNKNOWN if pd.isna(v) else f"{v:,.{decimals}f}" for v in values.tolist()]
-            if len(set(texts)) >= values.nunique(dropna=False):
-                return texts
-    return [cell_text(value) for value in values.tolist()]
 
 
 def _slug(text: str) -> str:

@@ -14,8 +14,7 @@ from ..analysis.slowest import long_gaps, slowest_steps
 from ..analysis.steps import StepRange, main_steps, timed_steps
 from ..catalog.review_rows import ReviewRow
 from ..catalog.standings import Review
-from ..charts import captions, key_figures, listings, review_charts, step_charts
-from ..charts.budget import budget_chart, devices_chart
+from ..charts import captions, key_figures, listings, review_charts, wait_charts
 from ..charts.comparison_charts import (
     comparison_table,
     overlaid_distributions,
@@ -23,11 +22,12 @@ from ..charts.comparison_charts import (
     sources_sentence,
 )
 from ..charts.operator_graph import pipeline_chart
-from ..charts.rank_charts import heat_map
+from ..charts.rank_charts import heat_map, ranks_chart, ranks_table
+from ..charts.time_charts import split_of, steps_chart, time_chart
 from ..diagnosis import Comparison, Diagnosis, Finding, Tone
 from ..model import Device, Run
 from ..quantities import counted
-from ..wording import CAVEAT, capitalized, cluster_sentence, device_names, device_noun
+from ..wording import CAVEAT, capitalized, cluster_sentence, device_names
 from .document import Card, Document, Section
 from .privacy import Redactor
 
@@ -48,7 +48,7 @@ def run_document(
     step_range: StepRange | None = None,
 ) -> Document:
     device = device or run.device(diagnosis.worst_device)
-    figures = device_figures(device)
+    figures, steps = device_figures(device), main_steps(device)
     which = f": {device_names([device])}" if len(run.devices) > 1 else ""
     top = diagnosis.top
     cost = f"It costs {wording.finding_cost(top)}. " if top and not diagnosis.tentative else ""
@@ -56,7 +56,7 @@ def run_document(
         Section(
             title=f"Where the time goes{which}",
             figures=key_figures.overview_figures(device, figures),
-            charts=[budget_chart(figures.timing)] if figures.timing.wall_ms else [],
+            charts=[time_chart(split_of(diagnosis, device.id, steps))] if steps else [],
         ),
         Section(title="Findings", cards=_cards(diagnosis.findings)),
         *_cluster(run, diagnosis, show_hosts),
@@ -186,7 +186,7 @@ def _cards(findings: Sequence[Finding]) -> list[Card]:
 def _cluster(run: Run, diagnosis: Diagnosis, show_hosts: bool) -> Iterator[Section]:
     if (cluster := align(run.devices)) is None:
         return
-    charts = [devices_chart(diagnosis.timings, device_noun(run.devices), diagnosis.worst_device)]
+    charts = [ranks_chart(cluster, np.arange(len(cluster.devices)), diagnosis.worst_device)]
     if diagnosis.top and diagnosis.top.cause in cluster.causes and not diagnosis.tentative:
         everyone = np.arange(len(cluster.devices))
         figure = heat_map(cluster, diagnosis.top.cause, everyone, show_hosts)
@@ -197,7 +197,7 @@ def _cluster(run: Run, diagnosis: Diagnosis, show_hosts: bool) -> Iterator[Secti
         title="All devices",
         text=cluster_sentence(run, diagnosis, show_hosts),
         charts=charts,
-        table=listings.devices_table(run, diagnosis, show_hosts) if few else None,
+        table=ranks_table(cluster, show_hosts=show_hosts) if few else None,
     )
 
 
@@ -213,7 +213,11 @@ def _evidence(device: Device, diagnosis: Diagnosis) -> Iterator[Section]:
         yield Section(
             title="Steps" + f" of model {each.model}" * (len(shown) > 1),
             text=captions.slowest_sentence(each, slowest, long_gaps(each)),
-            charts=[step_charts.steps_chart(each, [f for f in own if f.model == each.model])],
+            charts=[
+                steps_chart(
+                    split_of(diagnosis, device.id, each), [f for f in own if f.model == each.model]
+                )
+            ],
             table=listings.slow_steps_table(device, each, slowest),
         )
     fetches, batches = fetches_of(device, model, None), batches_of(device, model, None)
@@ -221,13 +225,13 @@ def _evidence(device: Device, diagnosis: Diagnosis) -> Iterator[Section]:
         yield Section(
             title="Get-next",
             text=captions.wait_sentence(figures),
-            charts=[step_charts.wait_chart(fetches, figures.get_next, findings)],
+            charts=[wait_charts.wait_chart(fetches, figures.get_next, findings)],
         )
     if batches is not None and figures.device_queue is not None:
         yield Section(
             title="Device queue (host side)",
             text=captions.queue_sentence(figures.device_queue, findings, fetches is not None),
-            charts=[step_charts.level_chart(batches, "level")],
+            charts=[wait_charts.level_chart(batches, "level")],
         )
     if device.operators is not None and diagnosis.starves(device):
         bottleneck = bottleneck_operator(device.operators)

@@ -9,12 +9,14 @@ export default function ({ data, parentElement, setTriggerValue }) {
   const header = add(add(table, "thead"), "tr");
   for (const column of data.columns) {
     const cell = add(header, "th", { className: column.kind, title: column.help, scope: "col" });
+    if (column.color) add(cell, "i", { style: `background: ${column.color}` });
     if (column.sorted) cell.ariaSort = column.sorted;
     add(cell, "button", { textContent: column.name }).onclick = () =>
       setTriggerValue("sort", column.name);
   }
+  if (data.colors) add(header, "th", { className: "bar", ariaLabel: "The shares as a bar" });
 
-  for (const { id, cells, remark, marked } of data.rows) {
+  for (const { id, cells, bar, remark, marked } of data.rows) {
     const body = add(table, "tbody");
     if (marked) body.ariaCurrent = "true";
     const row = add(body, "tr");
@@ -23,6 +25,12 @@ export default function ({ data, parentElement, setTriggerValue }) {
       const cell = add(row, "td", { textContent: first, className: data.columns[index].kind });
       for (const line of others) add(cell, "small", { textContent: line });
     });
+    if (bar) {
+      const stack = add(add(row, "td", { className: "bar" }), "div");
+      bar.forEach((share, index) =>
+        add(stack, "span", { style: `width: ${share}%; background: ${data.colors[index]}` }),
+      );
+    }
     if (remark) {
       add(add(body, "tr"), "td", { textContent: remark, colSpan: cells.length, className: "remark" });
     }

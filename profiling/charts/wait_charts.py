@@ -1,4 +1,4 @@
-"""Charts of one device over its steps."""
+"""Charts of one device's waits and queues."""
 
 from collections.abc import Sequence
 
@@ -6,23 +6,28 @@ import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 
-from ..analysis.figures import Latency, QueueCounts
-from ..analysis.steps import CAUSES, Steps
+from ..analysis.figures import Latency
 from ..diagnosis import Finding
 from ..model import Flags, Floats, column
 from ..quantities import duration
-from ..wording import capitalized, cause_name
-from .drawing import COLORS, MOST_POINTS, extreme_rows, new_figure, peak_rows, step_figure
+from .drawing import (
+    COLORS,
+    MOST_POINTS,
+    extreme_rows,
+    peak_rows,
+    plain_figure,
+    step_figure,
+)
+from .time_charts import mark_findings
 
-MOST_BARS = 400
-_MOST_MARKS = 200
+_MOST_MARKS = 80
 _FEW_POINTS = 60
 _FEW_BATCHES = 6  # Plotly would put ticks at halves of a batch
 
 
 def wait_chart(fetches: pd.DataFrame, wait: Latency, findings: Sequence[Finding] = ()) -> go.Figure:
     numbers, wait_ms = _numbers(fetches), fetches["wait_ms"].to_numpy(dtype=np.float64)
-    figure = step_figure("Wait (ms)", numbers[0], numbers[-1], height=340)
+    figure = step_figure("Wait (ms)", numbers[0], numbers[-1], height=320)
     _add_line(figure, numbers, wait_ms, "Wait", COLORS["input"], "%{y:.3~r} ms")
     guides = {"mean": wait.mean_ms, "p50": wait.p50_ms, "p95": wait.p95_ms, "p99": wait.p99_ms}
     for (name, time_ms), dash in zip(
@@ -36,14 +41,14 @@ def wait_chart(fetches: pd.DataFrame, wait: Latency, findings: Sequence[Finding]
             line={"color": COLORS["guide"], "dash": dash, "width": 1},
             hoverinfo="skip",
         )
-    _add_marks(figure, numbers, wait_ms, [f for f in findings if f.cause in ("input", "transfer")])
+    mark_findings(figure, numbers, [f for f in findings if f.cause in ("input", "transfer")])
     return figure
 
 
-def level_chart(table: pd.DataFrame, level_column: str) -> go.Figure:
+def level_chart(table: pd.DataFrame, level_column: str, height: int = 300) -> go.Figure:
     """A queue's level in each step, against its capacity where the table has one."""
     numbers, level = _numbers(table), table[level_column].to_numpy(np.float64, na_value=np.nan)
-    figure = step_figure("Batches in the queue", numbers[0], numbers[-1])
+    figure = step_figure("Batches", numbers[0], numbers[-1], height)
     _add_line(figure, numbers, level, "Level", COLORS["queue"], "%{y}", shape="hvh", fill=True)
     if (capacity := column(table, "capacity")) is not None:
         rows = extreme_rows(capacity, 100)
@@ -70,24 +75,6 @@ def level_chart(table: pd.DataFrame, level_column: str) -> go.Figure:
     return figure
 
 
-def counts_chart(queue: QueueCounts) -> go.Figure:
-    figure = new_figure("Batches", height=130)
-    counts = {"empty": queue.empty, "partial": queue.partial, "full": queue.full}
-    for name, count in counts.items():
-        count = queue.batches - queue.empty if count is None and name == "partial" else count
-        if count is not None:
-            figure.add_bar(
-                x=[count],
-                y=[""],
-                orientation="h",
-                name=f"{name.capitalize()}: {count:,}",
-                marker_color=COLORS[name],
-                hoverinfo="name",
-            )
-    figure.update_xaxes(range=[0, queue.batches], fixedrange=True, showgrid=False)
-    return figure.update_yaxes(fixedrange=True).update_layout(showlegend=True)
-
-
 def batch_times_chart(batches: pd.DataFrame) -> go.Figure:
     numbers = _numbers(batches)
     figure = step_figure("Time (ms)", numbers[0], numbers[-1])
@@ -95,45 +82,6 @@ def batch_times_chart(batches: pd.DataFrame) -> go.Figure:
         if (time_ms := column(batches, f"{name}_ms")) is not None:
             label, most = name.capitalize(), MOST_POINTS // 2
             _add_line(figure, numbers, time_ms, label, COLORS[color], "%{y:.3~r} ms", most=most)
-    return figure
-
-
-def steps_chart(
-    steps: Steps, findings: Sequence[Finding] = (), highlight: int | None = None
-) -> go.Figure:
-    """Each step's time by cause. Of very many steps, each bar is the longest of its stretch."""
-    rows = peak_rows(steps.span_ms, MOST_BARS)
-    numbers = steps.numbers[rows]
-    figure = step_figure("Time (ms)", numbers[0], numbers[-1], height=340)
-    # Evenly placed, so that bars keep one width; the hover and a click give the true step.
-    stride = -(-len(steps) // MOST_BARS)
-    places = steps.numbers[rows // stride * stride]
-    parts: dict[str, Floats] = {c: steps.parts[c][rows] for c in CAUSES if c in steps.parts}
-    parts["unmeasured"] = steps.span_ms[rows] - sum(parts.values())
-    for cause, time_ms in parts.items():
-        if time_ms.max() > 1e-6 * steps.span_ms[rows].max():
-            figure.add_bar(
-                x=places,
-                y=time_ms.astype(np.float32),
-                customdata=[[number] for number in numbers.tolist()],
-                name=capitalized(cause_name(cause, steps.sees_accelerator)),
-                marker={"color": COLORS[cause], "line": {"width": 0}},
-                hovertemplate="Step %{customdata[0]}: %{y:.3~r} ms",
-            )
-    figure.update_layout(bargap=0.15 if len(rows) <= 120 else 0, showlegend=True)
-    if len(rows) < 5:
-        figure.update_xaxes(range=[numbers[0] - 3, numbers[-1] + 3], tickvals=numbers)
-    _add_marks(figure, steps.numbers, steps.span_ms, findings)
-    if highlight is not None and (steps.numbers == highlight).any():
-        top_ms = float(steps.span_ms[steps.numbers == highlight][0])
-        figure.add_annotation(
-            x=highlight,
-            y=top_ms,
-            text=f"Step {highlight}",
-            ax=0,
-            ay=-22,
-            yshift=14 * bool(findings),
-        )
     return figure
 
 
@@ -168,7 +116,6 @@ def _add_line(
         fill="tozeroy" if fill else None,
         hovertemplate=f"Step %{{x}}: {hover}",
     )
-    figure.update_layout(showlegend=True)
 
 
 def _thinned(flags: Flags, values: Floats) -> np.ndarray:
@@ -179,42 +126,8 @@ def _thinned(flags: Flags, values: Floats) -> np.ndarray:
     return rows[flags[rows]]
 
 
-def _add_marks(
-    figure: go.Figure, numbers: np.ndarray, values: Floats, findings: Sequence[Finding]
-) -> None:
-    """A marker on each step of a finding, or a band where they are one stretch."""
-    symbols = ("triangle-down", "diamond", "circle-open", "square-open")
-    for position, (finding, symbol) in enumerate(zip(findings, symbols, strict=False)):
-        flags = np.isin(numbers, finding.steps)
-        name = f"Finding: {(finding.pattern or finding.cause).replace('_', ' ')}"
-        if not flags.any():
-            continue
-        highest = float(np.nanmax(values))
-        lift = 0.04 * (position + 1) * highest  # so that none hides another
-        first, last = numbers[flags][[0, -1]]
-        if flags.sum() > 12 and flags.sum() > 0.9 * ((numbers >= first) & (numbers <= last)).sum():
-            figure.add_scatter(
-                x=[first, last],
-                y=[highest + lift] * 2,
-                name=name,
-                mode="lines",
-                line={"color": COLORS["marked"], "width": 3},
-                hoverinfo="name",
-            )
-            continue
-        rows = _thinned(flags, values)
-        figure.add_scatter(
-            x=numbers[rows],
-            y=values[rows] + lift,
-            name=name,
-            mode="markers",
-            marker={"color": COLORS["marked"], "symbol": symbol, "size": 7},
-            hoverinfo="name",
-        )
-
-
 def wait_histogram(wait_ms: Floats) -> go.Figure:
-    figure = new_figure("Wait (ms)", "Fetches", height=260)
+    figure = plain_figure({"title": "Wait (ms)"}, {"title": "Fetches"}, 260)
     add_histograms(figure, [("Fetches", wait_ms, COLORS["input"])], as_share=False)
     return figure
 

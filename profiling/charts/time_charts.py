@@ -1,0 +1,255 @@
+"""Where one device's time went, by activity and cause: along the run, and step by step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import plotly.graph_objects as go
+
+from ..analysis.steps import CAUSES, StepRange, Steps
+from ..diagnosis import Diagnosis, Finding
+from ..model import Floats, Ints
+from ..quantities import duration, whole_percent
+from .drawing import COLORS, part_name, peak_rows, step_figure
+
+MOST_BARS = 240
+PARTS = (*CAUSES, "evaluation", "evaluation input", "checkpoint", "unmeasured")
+# Beyond this many, a part is one filled outline: a browser is slow over hundreds of bars.
+_MOST_SEPARATE_BARS = 40
+_MOST_STRETCHES = 80
+_VISIBLE_SHARE = 0.0005
+_MOST_MARKS = 120
+_NEARLY_ALL = 0.9
+_CLEAR = "rgba(0,0,0,0)"
+
+
+@dataclass(frozen=True)
+class Split:
+    """Steps, and their time by part. In each step the parts sum to its span."""
+
+    numbers: Ints
+    parts: dict[str, Floats]
+    span_ms: Floats
+    sees_accelerator: bool
+
+    def rows(self, rows: Ints) -> "Split":
+        parts = {part: time_ms[rows] for part, time_ms in self.parts.items()}
+        return Split(self.numbers[rows], parts, self.span_ms[rows], self.sees_accelerator)
+
+    def between(self, step_range: StepRange | None) -> "Split":
+        if step_range is None:
+            return self
+        first, last = step_range
+        return self.rows(np.flatnonzero((self.numbers >= first) & (self.numbers <= last)))
+
+    def name(self, part: str) -> str:
+        return part_name(part, self.sees_accelerator)
+
+
+def own_split(steps: Steps) -> Split:
+    """As the device itself measured it: waiting for a late rank is communication."""
+    parts: dict[str, Floats] = {c: steps.parts[c] for c in CAUSES if c in steps.parts}
+    parts["unmeasured"] = np.fmax(steps.span_ms - sum(parts.values()), 0)
+    return Split(steps.numbers, parts, steps.span_ms, steps.sees_accelerator)
+
+
+def split_of(diagnosis: Diagnosis, device_id: int, steps: Steps) -> Split:
+    """As the diagnosis attributes it: waiting for a late rank has that rank's cause."""
+    numbers, by_activity = diagnosis.attribution.parts(device_id, steps.model)
+    if steps.overlay or not np.array_equal(numbers, steps.numbers):
+        return own_split(steps)
+    parts: dict[str, Floats] = {}
+    for (activity, cause), time_ms in by_activity.items():
+        part: str = cause if activity == "training" else activity
+        part = "evaluation input" if (activity, cause) == ("evaluation", "input") else part
+        parts[part] = parts.get(part, 0.0) + time_ms
+    return Split(numbers, parts, steps.span_ms, steps.sees_accelerator)
+
+
+def time_chart(split: Split, findings: Sequence[Finding] = (), height: int = 280) -> go.Figure:
+    """Of many steps, a bar is the mean of its stretch, and a marker shows a spike within it."""
+    first, last = int(split.numbers.min()), int(split.numbers.max())
+    width = _stretch_width(split, _MOST_STRETCHES)
+    # Whole periods, or the stretches would beat against the stalls' rhythm.
+    period = next((f.period for f in findings if f.period and f.period <= 2 * width), 1)
+    width = width if width == 1 else -(-width // period) * period
+    stretch = (split.numbers - first) // width
+    counts = np.bincount(stretch)
+    filled = np.flatnonzero(counts)
+    means = {
+        part: np.bincount(stretch, time_ms)[filled] / counts[filled]
+        for part, time_ms in split.parts.items()
+    }
+    starts = first + filled * width
+    mean_ms = np.sum(list(means.values()), axis=0)
+    titles = [
+        f"Step {start:,}" if width == 1 else f"Steps {start:,}–{min(start + width - 1, last):,}"
+        for start in starts.tolist()
+    ]
+    total_ms = float(split.span_ms.sum()) or 1.0
+    shares = {part: float(time_ms.sum()) / total_ms for part, time_ms in split.parts.items()}
+    names = {part: f"{split.name(part)} {whole_percent(share)}" for part, share in shares.items()}
+    title = "Time (ms)" if width == 1 else "Mean step (ms)"
+    figure = step_figure(title, first, last, height, hovermode="x")
+    drawn = Split(starts, means, mean_ms, split.sees_accelerator)
+    _add_stack(
+        figure, drawn, width, {p: n for p, n in names.items() if shares[p] >= _VISIBLE_SHARE}
+    )
+    figure.add_scatter(
+        x=starts + (width - 1) / 2,
+        y=mean_ms,
+        hovertext=_breakdowns(drawn, titles),
+        hoverinfo="text",
+        mode="lines",
+        line={"width": 0, "color": COLORS["guide"]},
+        showlegend=False,
+    )
+    if width > 1:
+        _add_spikes(figure, split, len(starts), float(mean_ms.max()))
+    local = [
+        f for f in findings if np.isin(filled, (f.steps - first) // width).mean() < _NEARLY_ALL
+    ]
+    mark_findings(figure, split.numbers, local)
+    return figure
+
+
+def steps_chart(
+    split: Split, findings: Sequence[Finding] = (), highlight: int | None = None, height: int = 300
+) -> go.Figure:
+    """Of many steps, a bar is the longest of its stretch. Its customdata is that step."""
+    first, last = int(split.numbers.min()), int(split.numbers.max())
+    width = _stretch_width(split, MOST_BARS)
+    stretch = (split.numbers - first) // width
+    longest_ms = np.full(stretch.max() + 1, -np.inf)
+    np.maximum.at(longest_ms, stretch, split.span_ms)
+    rows = np.flatnonzero(split.span_ms == longest_ms[stretch])
+    filled, positions = np.unique(stretch[rows], return_index=True)
+    shown, starts = split.rows(rows[positions]), first + filled * width
+
+    spare = 2 * (last - first < 4)
+    figure = step_figure("Time (ms)", first - spare, last + spare, height)
+    if spare:
+        figure.update_xaxes(tickvals=shown.numbers)
+    least_ms = _VISIBLE_SHARE * shown.span_ms.max()
+    names = {p: split.name(p) for p, time_ms in shown.parts.items() if time_ms.max() > least_ms}
+    _add_stack(figure, Split(starts, shown.parts, shown.span_ms, True), width, names)
+    # Clear bars of full height take the clicks, so that a short step is as easy to hit as a long.
+    figure.add_bar(
+        x=starts + (width - 1) / 2,
+        y=np.full(len(starts), shown.span_ms.max()),
+        base=0,
+        width=width,
+        customdata=[[number] for number in shown.numbers.tolist()],
+        hovertext=_breakdowns(shown, [f"Step {number:,}" for number in shown.numbers.tolist()]),
+        hoverinfo="text",
+        hoverlabel={"bgcolor": COLORS["guide"]},
+        marker={"color": _CLEAR, "line": {"width": 0}},
+        showlegend=False,
+    )
+    mark_findings(figure, split.numbers, findings)
+    if highlight is not None and (split.numbers == highlight).any():
+        top_ms = float(split.span_ms[split.numbers == highlight][0])
+        figure.add_annotation(x=highlight, y=top_ms, text=f"Step {highlight:,}", ax=0, ay=-20)
+        figure.update_yaxes(range=[0, 1.2 * float(shown.span_ms.max())])
+    return figure
+
+
+def mark_findings(figure: go.Figure, numbers: Ints, findings: Sequence[Finding]) -> None:
+    """In grey and outside the scale, so that it cannot pass for data. All steps need no mark."""
+    bands, ticks = [], np.zeros(len(numbers), dtype=bool)
+    for finding in findings:
+        flags = np.isin(numbers, finding.steps)
+        if not flags.any() or flags.mean() > _NEARLY_ALL:
+            continue
+        first, last = numbers[flags].min(), numbers[flags].max()
+        if flags.sum() > max(_NEARLY_ALL * ((numbers >= first) & (numbers <= last)).sum(), 3):
+            bands.append(f"M{first - 0.5},0V1H{last + 0.5}V0Z")
+        else:
+            ticks |= flags
+    rows = peak_rows(ticks.astype(float), _MOST_MARKS) if ticks.sum() > _MOST_MARKS else ticks
+    marks = [f"M{number},1V1.03" for number in numbers[rows][ticks[rows]].tolist()]
+    shape = {"type": "path", "yref": "paper", "layer": "below"}
+    if bands:
+        figure.add_shape(
+            **shape, path="".join(bands), fillcolor="rgba(138,143,152,0.18)", line={"width": 0}
+        )
+    if marks:
+        figure.add_shape(**shape, path="".join(marks), line={"color": COLORS["guide"], "width": 2})
+    if bands or marks:
+        how = " and ".join(["shading"] * bool(bands) + ["ticks"] * bool(marks))
+        figure.add_annotation(
+            text=f"Grey {how}: a finding's steps",
+            xref="paper",
+            yref="paper",
+            x=1,
+            y=0,
+            yanchor="top",
+            yshift=-26,
+            showarrow=False,
+        )
+
+
+def _stretch_width(split: Split, most: int) -> int:
+    return 1 if len(split.numbers) <= most else -(-int(np.ptp(split.numbers) + 1) // most)
+
+
+def _add_stack(figure: go.Figure, split: Split, width: int, names: dict[str, str]) -> None:
+    """`split.numbers` are where the bars begin."""
+    starts = split.numbers
+    separate = len(starts) <= _MOST_SEPARATE_BARS
+    # Each bar's four corners, so that steps which were not recorded stay blank.
+    edges = np.column_stack([starts, starts, starts + width, starts + width]).ravel() - 0.5
+    corners = np.tile([0.0, 1.0, 1.0, 0.0], len(starts))
+    needed = np.ones(len(edges), dtype=bool)
+    needed[3:-1:4] = needed[4::4] = np.diff(starts) != width
+    top_ms = np.zeros(len(starts))
+    for position, part in enumerate(part for part in PARTS if part in names):
+        top_ms = top_ms + split.parts[part]
+        if separate:
+            figure.add_bar(
+                x=starts + (width - 1) / 2,
+                y=split.parts[part],
+                width=0.85 * width,
+                name=names[part],
+                marker={"color": COLORS[part], "line": {"width": 0}},
+                hoverinfo="skip",
+            )
+        else:
+            figure.add_scatter(
+                x=edges[needed],
+                y=(np.repeat(top_ms, 4) * corners)[needed].astype(np.float32),
+                name=names[part],
+                mode="none",
+                fill="tonexty" if position else "tozeroy",
+                fillcolor=COLORS[part],
+                line={"simplify": False},
+                hoverinfo="skip",
+            )
+
+
+def _add_spikes(figure: go.Figure, split: Split, stretches: int, highest_ms: float) -> None:
+    """Steps that a mean would hide: above every bar, and far above other stretches' longest."""
+    rows = peak_rows(split.span_ms, stretches)
+    rows = rows[split.span_ms[rows] > max(highest_ms, 2 * float(np.median(split.span_ms[rows])))]
+    if len(rows):
+        spikes = split.rows(rows)
+        figure.add_scatter(
+            x=spikes.numbers,
+            y=np.full(len(rows), 1.08 * highest_ms),
+            name="One step above the scale",
+            mode="markers",
+            marker={"color": COLORS["guide"], "symbol": "triangle-up", "size": 8},
+            hovertext=_breakdowns(spikes, [f"Step {n:,}" for n in spikes.numbers.tolist()]),
+            hoverinfo="text",
+        )
+
+
+def _breakdowns(split: Split, titles: Sequence[str]) -> list[str]:
+    parts = [(split.name(p), split.parts[p].tolist()) for p in PARTS if p in split.parts]
+    return [
+        f"<b>{title}: {duration(span_ms)}</b>"
+        + "".join(
+            f"<br>{name} {duration(ms[row])}" for name, ms in parts if ms[row] > span_ms / 200
+        )
+        for row, (title, span_ms) in enumerate(zip(titles, split.span_ms.tolist(), strict=True))
+    ]

@@ -1,0 +1,40 @@
+"""Predicted throughput against the number of workers."""
+
+from collections.abc import Sequence
+
+import plotly.graph_objects as go
+
+from ..diagnosis.replay import Prediction
+from .drawing import COLORS, plain_figure
+
+
+def curve_chart(curve: Sequence[Prediction], marks: dict[str, Prediction]) -> go.Figure:
+    """With its range as a band. `marks` are named points; customdata is the worker count."""
+    workers = [point.workers for point in curve]
+    x_axis = {"title": "Workers", "tickvals": workers, "showgrid": False}
+    y_axis = {"title": "Throughput against today", "ticksuffix": "×"}
+    highest = max(point.high for point in (*curve, *marks.values()))
+    figure = plain_figure(x_axis, y_axis | {"range": [0, 1.2 * highest]}, 290)
+    figure.add_scatter(
+        x=workers + workers[::-1],
+        y=[point.high for point in curve] + [point.low for point in reversed(curve)],
+        name="Range",
+        mode="none",
+        fill="toself",
+        fillcolor="rgba(123,97,196,0.2)",
+        hoverinfo="skip",
+    )
+    figure.add_scatter(
+        x=workers,
+        y=[point.speedup for point in curve],
+        customdata=[[count] for count in workers],
+        text=[f"{p.speedup:.2f}× ({p.low:.2f}–{p.high:.2f}×)" for p in curve],
+        name="At most" if curve[0].upper_bound else "Predicted",
+        mode="lines+markers",
+        line={"color": COLORS["after"], "width": 2},
+        marker={"size": 8},
+        hovertemplate="%{x} workers: %{text}<extra></extra>",
+    )
+    for name, point in marks.items():
+        figure.add_annotation(x=point.workers, y=point.speedup, text=name, ax=0, ay=-28, standoff=5)
+    return figure

@@ -1,0 +1,55 @@
+import re
+
+import pytest
+
+from profiling.demo import recording
+from profiling.demo.simulation import simulate
+from tests.apps import RECORDED, opened, shown, tables
+from tests.runs import times
+
+
+def test_a_range_that_is_all_stall_keeps_its_cause(samples):
+    app = opened(samples / "ascend/cluster_data_parallel", "iterations", steps="11-30")
+
+    assert all(row["Cause"].startswith("input") for row in tables(app)["Slowest steps"])
+    assert "Cause: compute" not in shown(app)
+
+
+def test_a_steps_parts_sum_to_it_with_the_unmeasured_among_them(samples):
+    app = opened(samples / "pytorch/public/nccl_2_of_128", "iterations", device="0", step="552")
+
+    sentence = re.search(r"It takes 623 ms: (.*)", shown(app))[1]
+
+    parts = {name: float(ms) for name, ms in re.findall(r"(\w+) ([\d.]+) ms \(", sentence)}
+    assert sum(parts.values()) == pytest.approx(623, abs=2)
+    assert parts["unmeasured"] == 354
+    (row,) = (row for row in tables(app)["Slowest steps"] if row["Step"] == "552")
+    assert "communication" not in row["Cause"]
+
+
+def test_a_step_opens_in_a_short_run_too(tmp_path):
+    timelines = simulate(times(40, 9, jitter=0), times(60, 9, jitter=0), workers=0)
+    recording.write_recording(tmp_path, timelines)
+
+    text = shown(opened(tmp_path, "iterations", step="4"))
+
+    assert "Step 4\n" in text
+    assert "input 40.0 ms (usually 40.0 ms)" in text
+
+
+def test_a_slow_step_of_a_recording_shows_its_own_lines():
+    found = tables(opened(None, "iterations", run=RECORDED))
+
+    lines = found["The training loop's lines"]
+
+    slowest_ms = float(found["Slowest steps"][0]["Duration (ms)"].replace(",", ""))
+    assert float(lines[0]["Time (ms)"].replace(",", "")) < 1.5 * slowest_ms
+    assert re.fullmatch(r"\S+\.py:\d+", lines[0]["Line"])
+
+
+def test_it_lists_the_model_that_msprof_drops():
+    app = opened(None, "iterations", run="synthetic-detector/several-models")
+
+    models = [row["Model"] for row in tables(app)["Job table"]]
+
+    assert models == ["1", "2", "3", "7 (msprof drops it)", "framework steps"]

@@ -1,0 +1,31 @@
+from tests.apps import RECORDED, STARVED, charts, opened, shown, tables
+
+
+def test_the_starving_operator_is_named_with_its_cure_only_where_steps_wait():
+    text = shown(opened(None, "operators", run=STARVED))
+
+    assert "MapOp (id 1) starves training" in text
+    assert "**Cure:**" in text
+    assert "No operator is blamed" in shown(opened(None, "operators", run=STARVED, device="0"))
+
+
+def test_a_source_is_blamed_with_no_queue_before_it():
+    text = shown(opened(None, "operators", run="synthetic-classifier/2-epoch-stalls"))
+
+    assert "starves training: it is where the data comes from" in text
+
+
+def test_lines_and_flame_graph_follow_the_loader_and_the_steps():
+    def top_line(**link):
+        app = opened(None, "operators", run=RECORDED, **link)
+        row = tables(app)["Lines"][0]
+        assert row["Line"] in shown(app).partition("####")[2]
+        assert any(
+            row["Line"] in label for label in charts(app)["Flame graph"]["data"][0]["labels"]
+        )
+        return row["Line"], float(row["Time (ms)"].replace(",", ""))
+
+    line, time_ms = top_line()
+
+    assert top_line(steps="11-30")[1] < time_ms / 2
+    assert top_line(loader="loop")[0] != line

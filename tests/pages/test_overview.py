@@ -1,0 +1,92 @@
+import re
+
+import numpy as np
+
+from profiling.demo import kineto
+from profiling.demo.simulation import simulate
+from tests.apps import RECORDED, STARVED, charts, legend, opened, shown
+from tests.runs import times
+
+TIME = "Time along the run, by activity and cause"
+CURVE = "Predicted throughput against workers"
+
+
+def press(app, label):
+    return next(button for button in app.button if button.label == label).click().run()
+
+
+def test_it_opens_on_the_worst_device_and_gives_the_verdict_once():
+    app = opened(run=STARVED)
+
+    text = shown(app)
+
+    assert "Synthetic demo data" in text
+    assert text.count("Rank 2 waits for data") == 1
+    assert app.selectbox("pick_device").options[2] == "Rank 2 ▲ worst"
+    assert app.selectbox("pick_device").value == 2
+    assert legend(charts(app)[TIME])[:3] == ["Compute 48%", "Communication 5%", "Input 47%"]
+
+
+def test_a_recorded_job_shows_its_hot_line_with_source_and_its_workers_time():
+    text = shown(opened(run=RECORDED))
+
+    line = re.search(r"Hot line \S+\.py:(\d+) in", text)[1]
+    assert re.search(rf" {line} \S", text.partition("Hot line")[2])
+    assert re.search(r"Worker time of \d+ workers Running \d+%", text)
+
+
+def test_show_its_steps_leaves_a_healthy_range_for_the_findings_own(samples):
+    app = opened(samples / "ascend/cluster_data_parallel", steps="32-40")
+    text = shown(app)
+    assert "In steps 32–40" in text
+    assert "Time is lost here" not in text
+    assert "Over the whole run:** Rank 5" in text
+    assert "This does not follow the chosen steps" in text
+
+    text = shown(press(app, "Show its steps"))
+
+    assert (app.query_params["steps"], app.query_params["device"]) == ("11-30", "5")
+    assert "Rank 5" in app.header[0].value
+    assert "cold" not in text.lower()
+
+
+def test_a_stall_after_ten_healthy_steps_is_no_cold_start(samples):
+    assert "cold" not in shown(opened(samples / "ascend/cluster_data_parallel")).lower()
+
+
+def test_a_finding_on_another_device_leads_to_it_and_what_if_is_about_that_one():
+    app = opened(run=STARVED, device="0")
+    assert "What if, on rank 2" in shown(app)
+    assert "The workers are those of MapOp (id 1)" in shown(app)
+
+    assert press(app, "Show its steps").selectbox("pick_device").value == 2
+
+
+def test_it_follows_the_chosen_model():
+    app = opened(run="synthetic-detector/several-models")
+    main = next(metric.value for metric in app.metric if metric.label == "Step time")
+
+    app.selectbox("pick_model").select(3).run()
+
+    assert f"Step time: {main}" not in shown(app)
+
+
+def test_what_if_is_a_curve_with_its_range_and_todays_setting():
+    app = opened(run="synthetic-vision-transformer/4-workers")
+
+    curve = charts(app)[CURVE]
+
+    assert legend(curve)[0] == "Range"
+    marks = {mark["text"]: (mark["x"], mark["y"]) for mark in curve["layout"]["annotations"]}
+    assert np.allclose(marks["Today"], (4, 1))
+    assert marks["Recommended"][0] == 8
+    assert "Recommended: 8 workers" in shown(app)
+
+
+def test_too_few_steps_blame_no_device_and_no_stage(tmp_path):
+    load_ms = times(40, 2, ranks=2) * [[1], [3]]
+    kineto.write_traces(tmp_path, simulate(load_ms, times(60, 2, ranks=2), workers=0))
+    app = opened(tmp_path)
+
+    assert "Time is lost here" not in shown(app)
+    assert app.selectbox("pick_device").options == ["Rank 0", "Rank 1"]
