@@ -5,7 +5,7 @@ import streamlit as st
 from profiling import wording
 from profiling.catalog import Catalog
 from profiling.charts import comparison_charts
-from profiling.charts.markdown import plain
+from profiling.charts.markdown import with_code
 from profiling.dashboard import link, widgets
 from profiling.dashboard.reports import report_buttons
 from profiling.dashboard.sidebar import pick_run
@@ -65,13 +65,14 @@ def draw(comparison: Comparison, stem: str) -> None:
         "no_clear_change": (st.info, "trending_flat"),
     }[comparison.verdict]
     sentence = wording.comparison_sentence(comparison)
-    alert(wording.CAVEAT, title=plain(sentence), icon=f":material/{icon}:")
+    alert(wording.CAVEAT, title=with_code(sentence), icon=f":material/{icon}:")
+    widgets.figure_row(comparison_charts.comparison_figures(comparison))
 
     for column, (title, findings) in zip(
         st.columns(3), comparison.finding_groups().items(), strict=True
     ):
         with column.container(border=True, height="stretch"):
-            lines = [f"- {plain(wording.finding_title(finding))}" for finding in findings]
+            lines = [f"- {with_code(wording.finding_title(finding))}" for finding in findings]
             st.markdown(f"**{title.capitalize()}**\n\n" + ("\n".join(lines) or "None."))
 
     widgets.section("Where the change came from", "Waiting for a straggler counts as its cause.")

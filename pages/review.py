@@ -132,7 +132,7 @@ def draw_lead(review: Review) -> None:
     st.caption(plain(review_charts.choices_text(review)))
     widgets.answer(review_charts.review_sentence(review))
     for top in review.losing[:1]:
-        st.markdown(f"{plain(top.finding)} **Next:** {with_code(top.next_action or '')}")
+        st.markdown(f"{with_code(top.finding)} **Next:** {with_code(top.next_action or '')}")
     if gains := review_charts.gains_sentence(review):
         gained = any(change.saved_hours_per_day > 0 for change in review.changes)
         st.markdown(f"{':green[:material/trending_up:] ' * gained}{plain(gains)}")

@@ -8,7 +8,7 @@ from datetime import date as Day
 from pathlib import PureWindowsPath
 
 from .. import wording
-from ..diagnosis import Diagnosis, diagnose, job_size
+from ..diagnosis import Diagnosis, diagnose, job_size, side_of
 from ..errors import ProfileError
 from ..model import Run
 from ..notices import Notice
@@ -45,6 +45,8 @@ class ReviewRow:
     hours_by_cause: dict[str, float] = field(default_factory=dict)
     bound_causes: list[str] = field(default_factory=list)  # whose hours are an upper bound
     visible_causes: list[str] = field(default_factory=list)  # that this profile can show
+    steps: int = 0
+    steps_to_show: int = 0  # that a capture needs for these losses to come up
     next_action: str | None = None
     hosts: list[str] = field(default_factory=list)  # so that a report can leave them out
 
@@ -101,8 +103,10 @@ def _row(catalog: Catalog, source: RunSource) -> ReviewRow:
         tentative=diagnosis.tentative,
         devices=job_size(run),
         captured=_captured(run, diagnosis.timings[diagnosis.worst_device].wall_ms),
+        steps=diagnosis.timings[diagnosis.worst_device].iterations,
         wait_share=worst.wait_share,
         step_ms=worst.mean_step_ms,
+        samples_per_second=_samples_per_second(run, diagnosis),
         next_action=wording.next_action(diagnosis),
         hosts=sorted({own.host for own in facts if own.host}),
     )
@@ -131,8 +135,18 @@ def _costed(row: ReviewRow, diagnosis: Diagnosis, devices: int) -> ReviewRow:
         row,
         device_hours_per_day=min(sum(hours.values()), devices * HOURS_PER_DAY),
         hours_by_cause={cause: scale * value for cause, value in hours.items()},
+        bound_causes=sorted({finding.cause for finding in costed if finding.upper_bound}),
+        steps_to_show=max((finding.period or 0 for finding in costed), default=0),
         visible_causes=sorted(visible),
     )
+
+
+def _samples_per_second(run: Run, diagnosis: Diagnosis) -> float | None:
+    """As a comparison has it: of the whole job, after warm-up."""
+    try:
+        return side_of(run, diagnosis).samples_per_second
+    except ProfileError:  # no steps
+        return None
 
 
 def _folder_of(source: RunSource) -> str:

@@ -133,6 +133,8 @@ class Review:
         reviewed = [row for row in costed if row.day <= (self.last_review or date.min)]
         before = reviewed[-1] if reviewed else costed[0]
         # A loss that only one of the two profiles can show has neither come nor gone.
+        if after.steps < before.steps_to_show or before.steps < after.steps_to_show:
+            return None
         causes = {*before.hours_by_cause, *after.hours_by_cause}
         shown = set(before.visible_causes) & set(after.visible_causes)
         gained_share = _lost_share(before, shown) - _lost_share(after, shown)

@@ -1,16 +1,26 @@
 """Two runs in charts and words."""
 
+from collections.abc import Callable
+
 import pandas as pd
 import plotly.graph_objects as go
 
+from ..analysis.estimates import Estimate
 from ..diagnosis import Comparison, Measure
 from ..model import Floats
-from ..quantities import UNKNOWN, duration, percent
+from ..quantities import UNKNOWN, duration, number, percent
 from ..wording import capitalized, source_name
 from .drawing import COLORS, new_figure
+from .key_figures import Figure
 from .wait_charts import add_histograms
 
 _LEAST_TOLD_MS = 0.001
+_RATE = "samples_per_second"
+_KEY_FIGURES = {
+    _RATE: "Samples trained on, from the recording or from samples_per_step in run.json.",
+    "mean_step_ms": "The mean duration of one training step, its wait included.",
+    "wait_share": "Of the device that waits most, unless one is picked.",
+}
 
 
 def overlaid_distributions(comparison: Comparison) -> dict[str, go.Figure]:
@@ -59,8 +69,21 @@ def _overlaid(title: str, before_ms: Floats, after_ms: Floats) -> go.Figure:
     return figure
 
 
+def comparison_figures(comparison: Comparison) -> list[Figure]:
+    measures = {measure.key: measure for measure in _measures(comparison)}
+    figures = []
+    for key, explanation in _KEY_FIGURES.items():
+        measure, show = measures[key], _format_of(measures[key])
+        if (measure.before, measure.after) != (None, None):
+            value = f"{show(measure.before)} → {show(measure.after)}"
+            figures.append(Figure(measure.label, value, f"A → B. {explanation}"))
+    return figures
+
+
 def comparison_table(comparison: Comparison) -> pd.DataFrame:
-    return pd.DataFrame(_measure_row(measure) for measure in comparison.measures)
+    """Without what neither run records."""
+    measures = (m for m in _measures(comparison) if (m.before, m.after) != (None, None))
+    return pd.DataFrame(map(_measure_row, measures))
 
 
 def comparison_values(comparison: Comparison) -> pd.DataFrame:
@@ -74,15 +97,34 @@ def comparison_values(comparison: Comparison) -> pd.DataFrame:
             "low": measure.change and measure.change.low,
             "high": measure.change and measure.change.high,
         }
-        for measure in comparison.measures
+        for measure in _measures(comparison)
     )
 
 
+def _measures(comparison: Comparison) -> list[Measure]:
+    """With the throughput, whose change is the one that decided the verdict."""
+    sides, samples = (comparison.before, comparison.after), comparison.samples_per_step
+    before, after = (side.samples_per_second for side in sides)
+    change = None
+    if samples is not None:
+        before, after = (1000 * n / s.step_ms.mean() for n, s in zip(samples, sides, strict=True))
+        ratio = comparison.deciding_change
+        change = Estimate(after - before, None, None)
+        if ratio.low is not None and ratio.high is not None and ratio.low > -1:
+            low, high = (before / (1 + end) - before for end in (ratio.high, ratio.low))
+            change = Estimate(after - before, low, high)
+    return [*comparison.measures, Measure(_RATE, "Samples a second", False, before, after, change)]
+
+
+def _format_of(measure: Measure) -> Callable[[float | None], str]:
+    return number if measure.key == _RATE else percent if measure.is_share else duration
+
+
 def _measure_row(measure: Measure) -> dict[str, str]:
-    show = percent if measure.is_share else duration
+    show = _format_of(measure)
 
     def signed(value: float) -> str:
-        text = f"{100 * abs(value):.1f} points" if measure.is_share else duration(abs(value))
+        text = f"{100 * abs(value):.1f} points" if measure.is_share else show(abs(value))
         return ("−" if value < 0 else "+") + text
 
     change = measure.change

@@ -108,7 +108,7 @@ def review_values(review: Review, rows: Sequence[ReviewRow]) -> pd.DataFrame:
             "Loss (%)": numbers(lambda row: row.loss_share, 100),
             "Wait (%)": numbers(lambda row: row.wait_share, 100),
             "Step (ms)": numbers(lambda row: row.step_ms),
-            FINDING: [row.finding for row in rows],
+            FINDING: [row.finding.replace("`", "") for row in rows],
             "Devices": pd.array([row.devices for row in rows], dtype="Int64"),
             "Captured": [row.captured for row in rows],
             "Date": [str(row.day) for row in rows],

@@ -29,7 +29,8 @@ def serve(
     paths: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[PATH]...", help="Folders of runs, or archives. With none, the demo runs."
+            metavar="[PATH]...",
+            help="Folders of runs, archives or bucket URLs. With none, the demo runs.",
         ),
     ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8501,

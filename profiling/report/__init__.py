@@ -1,7 +1,8 @@
 """One-file reports, made of the pages' own sentences, charts and tables."""
 
-from .contents import comparison_document, review_document, run_document
+from .contents import comparison_document, review_document
 from .document import Document, as_html, as_markdown
+from .run_contents import run_document
 
 __all__ = [
     "Document",

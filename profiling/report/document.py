@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -25,6 +26,12 @@ class Card:
     lines: Sequence[tuple[str, str]]  # a label, and text in which backticks mark parameters
 
 
+class Share(NamedTuple):
+    label: str
+    share: float
+    color: str
+
+
 @dataclass(frozen=True)
 class Source:
     lines: Sequence[tuple[int, str]]
@@ -39,6 +46,7 @@ class Section:
     cards: Sequence[Card] = ()
     points: Sequence[str] = ()
     source: Source | None = None
+    shares: Sequence[Share] = ()  # of one bar
     charts: Sequence[go.Figure] = ()
     table: pd.DataFrame | None = None  # a newline in a cell starts a lesser line
     numbers: Sequence[str] = ()  # columns of text that are set as numbers are
@@ -53,17 +61,25 @@ class Document:
     sentence: str
     detail: str
     next_action: str = ""
+    will_not_help: str = ""
     sections: Sequence[Section]
     redact: Redactor  # applied to all text as it is written
     shows_source: bool = True
 
 
+_MOST_NOTICES = 50
 _LONG_WORD = 14  # characters
 _THEME = {
     "font": {"family": "system-ui, sans-serif", "color": "#1B2530", "size": 12},
     "xaxis": {"gridcolor": "#E6EAEE", "ticklabelstandoff": 4},
     "yaxis": {"gridcolor": "#E6EAEE", "ticklabelstandoff": 6, "title": {"standoff": 10}},
 }
+
+
+def notices_section(notices: Sequence[str]) -> Section:
+    left_out = len(notices) - _MOST_NOTICES
+    more = [f"And {left_out:,} more."] if left_out > 0 else []
+    return Section(title="Notices about the input", points=[*notices[:_MOST_NOTICES], *more])
 
 
 def as_html(document: Document) -> str:
@@ -93,7 +109,14 @@ def as_markdown(document: Document) -> str:
 
 
 def _has_text(section: Section) -> bool:
-    parts = (section.text, section.figures, section.cards, section.points, section.source)
+    parts = (
+        section.text,
+        section.figures,
+        section.cards,
+        section.points,
+        section.source,
+        section.shares,
+    )
     return any(parts) or section.table is not None
 
 

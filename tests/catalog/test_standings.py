@@ -78,8 +78,9 @@ def test_gains_count_from_the_last_review_or_else_from_the_start_of_the_period()
         (row_of("j/a", 1, 0.4, devices=8), row_of("j/b", 2, 0.4, devices=1)),
         (row_of("j/a", 1, 0.4), row_of("j/b", 2, None)),
         (row_of("j/a", 1, 0.4, cause="idle"), row_of("j/b", 2, 0)),
+        (row_of("j/a", 1, 0.4, steps_to_show=80), row_of("j/b", 2, 0, steps=40)),
     ],
-    ids=["noise", "fewer devices", "not judged", "a profile that cannot show it"],
+    ids=["noise", "fewer devices", "not judged", "a profile that cannot show it", "too short"],
 )
 def test_what_is_no_gain(before, after):
     assert changes([before, after]) == []

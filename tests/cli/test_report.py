@@ -1,12 +1,15 @@
+import json
 import re
 import resource
 import subprocess
 import sys
+from html import unescape
 
 import pytest
 
 from profiling import find_runs, open_run, summarize
 from profiling.charts.markdown import plain, with_code
+from profiling.demo.recorded_job import Job, write_job
 from tests.pages.hostile import HOSTILE, write_hostile_run
 from tests.support import ROOT
 from tests.teams import write_dated_run, write_team
@@ -128,6 +131,77 @@ def test_a_new_report_keeps_the_old_ones_link_and_permissions(cli, team, tmp_pat
 
 
 @pytest.mark.parametrize("ending", ["html", "md"])
+def test_a_recording_shows_its_hot_line_source_and_workers_but_no_path(cli, tmp_path, ending):
+    write_job(tmp_path / "run", Job(epochs=1))
+    (file,) = (tmp_path / "run").iterdir()
+    code = 'image.rotate("/mnt/secret project/a.png", on="node-0") < 1'
+    file.write_text(file.read_text().replace("image.rotate(", json.dumps(code)[1:-1] + " or ("))
+
+    text = unescape(report(cli, tmp_path / f"r.{ending}", tmp_path / "run"))
+    bare = report(cli, tmp_path / f"r.{ending}", tmp_path / "run", "--no-source")
+
+    assert re.search(r'88\D.*image.rotate\("…", on="host"\) < 1', text)
+    assert re.search(r"Worker time.*Running \d+%", text, re.S)
+    assert not re.search("/home/demo|secret project|node-0", text)
+    assert "augment.py:88" in bare and "on=" not in bare.partition("<script>")[0]
+
+
+def test_a_runs_report_follows_the_device_and_the_steps(cli, demo, tmp_path):
+    run = demo / "synthetic-classifier/2-epoch-stalls"
+
+    text = report(cli, tmp_path / "r.md", run, "--device", 5, "--steps", "45-75")
+
+    assert "Rank 5 · steps 45–75" in text
+    assert text.count("**Healthy") == 1
+    assert "### Over the whole run" in text
+    slowest = text.partition("### Slowest steps")[2].partition("###")[0]
+    steps = [int(step) for step in re.findall(r"^\| (\d+) \|", slowest, re.M)]
+    assert steps and all(45 <= step <= 75 for step in steps)
+
+
+def test_a_comparison_and_a_review_give_the_same_samples_a_second(cli, team, tmp_path):
+    pair = [team / "resnet/march-09", team / "resnet/march-16"]
+
+    comparison = report(cli, tmp_path / "a.md", *pair)
+    review = report(cli, tmp_path / "b.md", *pair, "--review")
+
+    # 256 samples in steps of 80 ms, and then of 60 ms.
+    before, after = re.search(r"Samples a second \| (\S+) \| (\S+) \| \+", comparison).groups()
+    assert float(before.replace(",", "")) == pytest.approx(3200, rel=0.01)
+    assert after == "4,270"
+    assert f"| {before} |" in review and f"| {after} |" in review
+
+
+@pytest.mark.slow
+def test_a_script_recorded_twice_is_one_job_with_the_output_folders_run_json(cli, tmp_path):
+    script, output = tmp_path / "train.py", tmp_path / "runs/nightly"
+    script.write_text(
+        "import time\ndef get_batch():\n    time.sleep(0.002)\nfor _ in range(20):\n    get_batch()"
+    )
+    record = [
+        sys.executable,
+        "-m",
+        "profiling.recorder",
+        "--fetch",
+        "get_batch",
+        "--output",
+        output,
+    ]
+    for _ in range(2):
+        subprocess.run([*record, "--", sys.executable, script], cwd=ROOT, check=True)
+    (output / "run.json").write_text('{"owner": "vision", "commit": "9f3c2e1"}')
+
+    for folder in (output, output.parent):
+        text = report(cli, tmp_path / "r.md", folder)
+
+        assert "review of 2 runs in 1 job" in text
+        assert re.findall(r"^\| nightly<br>(\S+) \| vision \|.* 9f3c2e1 \|", text, re.M) == [
+            "start-002",
+            "start-001",
+        ]
+
+
+@pytest.mark.parametrize("ending", ["html", "md"])
 def test_it_has_no_absolute_path_and_host_names_only_on_request(cli, demo, tmp_path, ending):
     host = open_run(demo / CLUSTER).device(13).facts.host
 
@@ -158,7 +232,7 @@ def test_stray_backticks_let_no_markup_through(name):
 def test_the_evidence_shows_the_model_that_a_finding_is_in(cli, samples, tmp_path):
     text = report(cli, tmp_path / "run.md", samples / "ascend/job_two_devices")
 
-    assert "### Steps of model 3" in text
+    assert " · model 3 · all steps" in text
 
 
 def test_an_unknown_ending_is_refused(cli, demo, tmp_path):

@@ -15,9 +15,11 @@ from websockets.sync.client import connect
 
 from profiling.dashboard.settings import current_settings
 from tests.browser import Tab
+from tests.catalog.object_store import running_s3, upload
 from tests.catalog.profiles import write_run
 from tests.server import ANNOUNCEMENT, free_port, running_browser, running_process, running_server
 from tests.support import ROOT, require
+from tests.teams import write_dated_run
 
 TOKEN = "for-this-test"
 DEVICES = "/v1/mindinsight/profile/devices?train_id=resnet&profile=profiler"
@@ -125,6 +127,21 @@ def test_behind_tls_a_browser_signs_in_downloads_and_uploads_with_no_other_site(
         assert get(download.url.replace(url, plain_url)).status_code == 401
         assert "mine" in tab.click_row("Review", 0).upload(archive).text
     assert elsewhere == []
+
+
+@pytest.mark.slow
+def test_a_bucket_is_served_and_reviewed(tmp_path):
+    write_dated_run(tmp_path / "vit/nightly", 2, 0.5, owner="vision")
+    with (
+        running_s3() as s3,
+        running_server(upload(s3, tmp_path, "s3://team/runs")) as url,
+        running_browser() as browser,
+    ):
+        tab = Tab(browser.new_context(), url).open("review")
+
+        assert "Fix vit first: it loses 12.0 device-hours a day" in tab.text
+        assert tab.rows("Review")[0]["Owner"] == "vision"
+        assert "waits for data 50%" in tab.click_row("Review", 0).text
 
 
 @pytest.mark.slow

@@ -1,0 +1,194 @@
+"""What the report on one run holds: the pages' sentences, charts and tables for one selection."""
+
+from collections.abc import Iterator, Sequence
+from textwrap import dedent
+
+import numpy as np
+
+from .. import wording
+from ..analysis.figures import batches_of, device_figures, fetches_of
+from ..analysis.operators import bottleneck_operator
+from ..analysis.ranks import align
+from ..analysis.slowest import long_gaps, slowest_steps
+from ..analysis.steps import StepRange, Steps, main_steps, steps_by_model
+from ..analysis.workers import worker_time
+from ..charts import captions, key_figures, listings, rank_charts, wait_charts
+from ..charts.drawing import COLORS
+from ..charts.operator_graph import pipeline_chart
+from ..charts.time_charts import split_of, time_chart
+from ..diagnosis import Diagnosis, Finding, diagnose
+from ..model import Device, Run
+from ..quantities import whole_percent
+from .document import Card, Document, Section, Share, Source, notices_section
+from .privacy import Redactor
+
+_MOST_DEVICE_ROWS = 32
+_MOST_SLOW_STEPS = 10
+_MOST_HOT_LINES = 3
+_WORKER_STATES = {
+    "running": "Running",
+    "queued": "Queued for a core",
+    "blocked": "Blocked",
+    "idle": "Idle",
+}
+
+
+def run_document(
+    run: Run,
+    whole: Diagnosis,
+    show_hosts: bool = False,
+    *,
+    device: Device | None = None,
+    model: int | None = None,
+    step_range: StepRange | None = None,
+) -> Document:
+    """`whole` is the diagnosis of all steps. The device and model default to the finding's."""
+    diagnosis = whole if step_range is None else diagnose(run, step_range)
+    device = device or run.device(whole.worst_device)
+    models = {steps.model: steps for steps in reversed(steps_by_model(device))}
+    if model is None:
+        found = (f.model for f in whole.losses if f.concerns(device.id) and f.model in models)
+        model = next(found, None)
+    steps = models[model] if model in models else main_steps(device)
+    # As the verdict is, the figures are of all models until a lesser one or a range is picked.
+    overall = steps is main_steps(device) and step_range is None
+    figures = device_figures(device, None if overall or not steps else steps.model, step_range)
+    marked = [
+        f for f in whole.findings if f.concerns(device.id) and steps and f.model == steps.model
+    ]
+    split = steps and split_of(whole, device.id, steps).between(step_range)
+
+    top = diagnosis.top
+    others = [finding for finding in diagnosis.findings if finding is not top]
+    cost = f"It costs {wording.finding_cost(top)}. " if top and not diagnosis.tentative else ""
+    useless = top and not (diagnosis.tentative or diagnosis.hang or diagnosis.killed)
+    sections = [
+        *(() if top is None else _hot_lines_and_workers(top, step_range)),
+        Section(
+            title="Where the time went",
+            figures=key_figures.overview_figures(device, figures),
+            charts=[] if split is None else [time_chart(split, marked)],
+        ),
+        Section(title="Other findings" if top else "Findings", cards=finding_cards(others)),
+        Section(
+            title="Over the whole run",
+            points=[wording.finding_title(f) for f in whole.losses if step_range is not None],
+        ),
+        *_ranks(run, diagnosis, device, steps, step_range, show_hosts),
+        *_evidence(diagnosis, device, steps, step_range, marked),
+        notices_section(run.notices),
+    ]
+    scope = [
+        wording.capitalized(wording.device_names([device])),
+        f"model {steps.model}" if steps and len(models) > 1 else "",
+        "all steps" if step_range is None else "steps {:,}–{:,}".format(*step_range),
+    ]
+    return Document(
+        title=run.name,
+        scope=" · ".join(filter(None, scope)),
+        tone=diagnosis.tone,
+        sentence=wording.sentence(diagnosis),
+        detail=f"{wording.label(diagnosis)}. {cost}{wording.detail(diagnosis)}",
+        next_action=wording.next_action(diagnosis),
+        will_not_help=wording.will_not_help(top) if top and useless else "",
+        sections=sections,
+        redact=Redactor((each.facts.host for each in run.devices), show_hosts),
+    )
+
+
+def finding_cards(findings: Sequence[Finding]) -> list[Card]:
+    return [Card(wording.finding_title(f), wording.finding_lines(f)) for f in findings]
+
+
+def _hot_lines_and_workers(finding: Finding, step_range: StepRange | None) -> Iterator[Section]:
+    if finding.hot_lines:
+        first, *others = (
+            f"{whole_percent(line.share)} in {wording.line_name(line.file, line.line)}, "
+            f"function `{line.function}`"
+            for line in finding.hot_lines[:_MOST_HOT_LINES]
+        )
+        hot = finding.hot_lines[0]
+        texts = dedent("\n".join(" ".join(text.splitlines()) for _, text in hot.source))
+        lines = list(zip((number for number, _ in hot.source), texts.split("\n"), strict=False))
+        yield Section(
+            title="Hot line",
+            text=f"{first}." + f" Then {'; '.join(others)}." * bool(others),
+            source=Source(lines, hot.line) if lines else None,
+        )
+    if finding.cause == "input" and (time := worker_time(finding.device, finding.loader)):
+        yield Section(
+            title="Worker time" + ", over the whole run" * (step_range is not None),
+            shares=[
+                Share(f"{name} {whole_percent(share)}", share, COLORS[state])
+                for state, name in _WORKER_STATES.items()
+                if (share := getattr(time, state)) >= 0.005
+            ],
+        )
+
+
+def _ranks(
+    run: Run,
+    diagnosis: Diagnosis,
+    device: Device,
+    steps: Steps | None,
+    step_range: StepRange | None,
+    show_hosts: bool,
+) -> Iterator[Section]:
+    model = None if steps is None or steps is main_steps(device) else steps.model
+    if (whole := align(run.devices, model)) is None:
+        return
+    cluster, top = whole.between(step_range), diagnosis.top
+    everyone, at_fault = np.arange(len(cluster.devices)), rank_charts.culprits(diagnosis)
+    charts = [rank_charts.ranks_chart(cluster, everyone, device.id, at_fault)]
+    if top and top.cause in cluster.causes and not diagnosis.tentative:
+        charts.append(
+            rank_charts.heat_map(cluster, top.cause, everyone, show_hosts, device.id, at_fault)
+        )
+    table = rank_charts.ranks_table(cluster, at_fault, show_hosts)
+    text = wording.cluster_sentence(run, diagnosis, show_hosts)
+    if len(table) > _MOST_DEVICE_ROWS:
+        text += f" The table has {_MOST_DEVICE_ROWS} of the {len(table):,}, those at fault first."
+    yield Section(
+        title=f"All {wording.device_noun(run.devices)}s",
+        text=text,
+        charts=charts,
+        table=table.head(_MOST_DEVICE_ROWS),
+    )
+
+
+def _evidence(
+    diagnosis: Diagnosis,
+    device: Device,
+    whole: Steps | None,
+    step_range: StepRange | None,
+    findings: Sequence[Finding],
+) -> Iterator[Section]:
+    model = None if whole is None else whole.model
+    figures = device_figures(device, model, step_range)
+    if whole is not None and (steps := whole.between(step_range)).wall_ms:
+        slowest = diagnosis.with_culprits(device, slowest_steps(steps, most=_MOST_SLOW_STEPS))
+        yield Section(
+            title="Slowest steps",
+            text=captions.slowest_sentence(steps, slowest, long_gaps(steps)),
+            table=listings.slow_steps_table(device, steps, slowest),
+        )
+    fetches, batches = fetches_of(device, model, step_range), batches_of(device, model, step_range)
+    if fetches is not None and figures.get_next is not None:
+        yield Section(
+            title="Waits for data",
+            text=captions.wait_sentence(figures),
+            charts=[wait_charts.wait_chart(fetches, figures.get_next, findings)],
+        )
+    if batches is not None and figures.device_queue is not None:
+        yield Section(
+            title="Device queue (host side)",
+            text=captions.queue_sentence(figures.device_queue, findings, fetches is not None),
+            charts=[wait_charts.level_chart(batches, "level")],
+        )
+    if device.operators is not None and diagnosis.starves(device):
+        bottleneck = bottleneck_operator(device.operators)
+        yield Section(
+            title="Operators" + ", over the whole run" * (step_range is not None),
+            text=captions.operators_sentence(device, True, bottleneck),
+            charts=[pipeline_chart(device.operators, bottleneck)],
+        )
