@@ -28,6 +28,7 @@ _OTHER_ARCHIVE = re.compile(r"\.(7z|rar|t[bx]z2?|tar\.\w+)$", re.IGNORECASE)
 _BLOCK_BYTES = 2**20
 _MAX_ZIP_LISTING_BYTES = 64 * 2**20
 _ZIP_NAME_IS_UTF8 = 0x800
+_MEMBERS_BEFORE_COUNTING = 5000
 _DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, LZMAError, EOFError),
     *(ValueError, OverflowError),
@@ -184,8 +185,10 @@ def _tar_members(archive: IO[bytes]) -> Iterator[_Member]:
     archive.seek(0)
     bounded: Any = _Bounded(gzip.GzipFile(fileobj=archive) if is_gzip else archive, _BLOCK_BYTES)
     opened = tarfile.TarFile(fileobj=bounded)
-    for info in opened:
+    for count, info in enumerate(opened):
         _check_compression(info.offset, archive.tell())
+        if count == _MEMBERS_BEFORE_COUNTING:
+            _count_the_rest(bounded, opened.offset, count + 1, archive)
         if info.size < 0:
             raise tarfile.ReadError("a member has a negative size")
         if info.isfile():
@@ -196,6 +199,20 @@ def _tar_members(archive: IO[bytes]) -> Iterator[_Member]:
     # tarfile takes a damaged header for the end, and stops short of gzip's checksum.
     if bounded.read(_BLOCK_BYTES).strip(b"\0"):
         raise tarfile.ReadError("a member's header is damaged")
+
+
+def _count_the_rest(tar: Any, start: int, count: int, archive: IO[bytes]) -> None:
+    """Refuses too many members in a second or two. tarfile takes half a minute to list them."""
+    resume_at = tar.tell()
+    tar.seek(start)
+    with suppress(ValueError):  # the end, or a header that only tarfile can judge
+        while header := tar.read(tarfile.BLOCKSIZE):
+            size = int(header[124:136].strip(b" \0"), 8)
+            count += header[156:157] not in b"xgLK"  # these only describe the next member
+            _check_limits(count, 0)
+            _check_compression(tar.tell(), archive.tell())
+            tar.seek(abs(size) + -abs(size) % tarfile.BLOCKSIZE, os.SEEK_CUR)
+    tar.seek(resume_at)
 
 
 def _check_limits(member_count: int, size: int) -> None:

@@ -101,9 +101,9 @@ def _join_cycles(cycles: list[_Cycle], repeats: list[_Cycle], notices: list[Noti
 
 
 def _is_later_profile(part: Part, first: Part) -> bool:
-    """One process that gives each profile a folder of its own, such as one per epoch."""
-    is_elsewhere = part.files[0].path.parent != first.files[0].path.parent
-    return is_elsewhere and part.worker is not None and part.worker == first.worker
+    """One process may start the profiler several times, such as once per epoch."""
+    is_another = part.started > first.started or part.files[0].name == first.files[0].name
+    return part.worker is not None and part.worker == first.worker and is_another
 
 
 def _one_after_another(cycles: list[tuple[Device, int]]) -> Device:

@@ -92,7 +92,7 @@ def test_only_needed_files_are_fetched_and_not_again(cli, s3, bucket, tmp_path, 
     url = upload(s3, tmp_path, f"s3://{bucket}/runs")
 
     source = find_runs(url)[0]
-    assert list(fetched) == [trace.name] and fetched.pop(trace.name)
+    assert list(fetched) == [trace.name] and fetched.pop(trace.name) < 1_000_000
     code, _, errors = cli("summary", source.location)
     assert code == 0 and "Fetching 6 files" in errors
     assert set(fetched) == {file.name for file in (tmp_path / "a/profiler").iterdir()}

@@ -241,7 +241,7 @@ def test_a_run_served_by_one_file_is_followed_and_gives_the_routes_nothing(tmp_p
     assert served_roots(Settings(paths=(str(tmp_path),))) == (tmp_path,)
 
 
-@pytest.mark.parametrize("folder_name", ["iteration_{}", "profile-step{}"])
+@pytest.mark.parametrize("folder_name", ["iteration_{}", "{:04}"])
 def test_a_folder_per_profiler_cycle_is_one_run(tmp_path, folder_name):
     for step in (5, 50, 100):
         folder = tmp_path / "job" / folder_name.format(step)

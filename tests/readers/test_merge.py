@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -82,3 +83,12 @@ def test_a_reader_sees_all_its_readings_before_the_merge(monkeypatch):
 
     monkeypatch.setitem(READERS, "other", SimpleNamespace(reconcile=reconcile))
     assert merged(Device(id=0), Device(id=1), reader="other").notices == ("of 2",)
+
+
+def test_a_profiler_that_one_process_starts_again_gives_more_steps_and_no_other_device(tmp_path):
+    (first,) = write_traces(tmp_path, timelines(steps=4))
+    first.rename(first.with_name(re.sub(r"\.[0-9]+\.", ".1.", first.name)))
+    write_traces(tmp_path, timelines(steps=4, seed=1))
+    run = open_run(tmp_path)
+    assert [device.iterations["iteration"].tolist() for device in run.devices] == [[*range(1, 9)]]
+    assert [notice.code for notice in run.notices] == ["inferred"]
