@@ -72,12 +72,13 @@ def limit_of(device: Device, loader: int | None) -> Limit | None:
     take_turns = bool(settings.get("uses_threads")) and (running_ms.sum() >= work_ms.max() / 2)
     if blocked_ms.sum() > on_cpu_ms and not take_turns:
         return Limit(kind="storage", busy_workers=busy)
-    used_cores = float((running_ms / (work_ms + idle_ms)).sum())
+    wanted_cores = float(((running_ms + queued_ms) / (work_ms + idle_ms)).sum())
+    wanted_cores += 0 if settings.get("uses_threads") else facts.process_cores or 0
     queues = queued_ms.sum() >= _QUEUED_SHARE * on_cpu_ms
     # Workers that fill every core hardly queue, yet one more would gain nothing.
     cores = usable_cores(facts)
     fills = not in_loop and cores is not None and busy >= cores
-    if throttled or queues or (fills and cores and used_cores >= _FULL_SHARE * cores):
+    if throttled or queues or (fills and cores and wanted_cores >= _FULL_SHARE * cores):
         return Limit(kind="cores", because=_because(facts, rows, throttled), busy_workers=busy)
     return Limit(kind="cpu", busy_workers=busy)
 

@@ -14,6 +14,7 @@ COMMANDS = {
     "serve": "Open the dashboard on some folders, or on the demo runs",
     "summary": "Print a run's verdict, figures, findings and next action",
     "whatif": "Predict the step time for another worker count or prefetch depth",
+    "tune": "Find the loader settings in short trials, and measure the gain",
     "compare": "Tell whether run B is faster or slower than run A",
     "check": "Fail a CI job on a high wait share or a slowdown",
     "report": "Write one HTML or Markdown file on a run, a comparison or a review",

@@ -33,6 +33,7 @@ def test_shares_are_of_all_workers_lives():
         (device(BUSY, BUSY), "cpu", None, 2),
         (device((700, 10, 10, 280), first_worker=-1, cores=1), "cpu", None, 1),
         (device(BUSY, BUSY, cores=2), "cores", None, 2),
+        (device(*[(630, 200, 20, 150)] * 2, cores=2, process_cores=0.3), "cores", None, 2),
         (device(*[(200, 580, 10, 210)] * 8, cores=2), "cores", None, 8),
         (device(*[(480, 520, 0, 0)] * 2, affinity_cores=1, host_cores=2), "cores", "affinity", 2),
         (device(*[(500, 100, 400, 0)] * 2, throttled_share=0.4), "cores", "quota", 2),

@@ -1,0 +1,1 @@
+"""How close `stallscope tune` comes to a grid search, on real jobs."""

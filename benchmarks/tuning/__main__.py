@@ -1,0 +1,85 @@
+"""Tunes each job, searches a grid, and checks the claimed gain in separate, unrecorded runs.
+
+Each job's result is kept in the folder, so the benchmark goes on where it was stopped.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+_JOBS = str(Path(__file__).with_name("jobs.py"))
+_WORKERS = [{"num_workers": count} for count in (0, 1, 2, 3, 4, 8, 16)]
+# Beyond the workers, each grid holds the setting that bears on its job.
+_GRIDS = {
+    "photos": _WORKERS,
+    "tokens": _WORKERS,
+    "store": _WORKERS,
+    "store_and_decode": _WORKERS,
+    "oversubscribed": _WORKERS,
+    "one_shard": _WORKERS[:5],
+    "healthy": _WORKERS[:5],
+    "short_epochs": _WORKERS[:5] + [own | {"persistent_workers": True} for own in _WORKERS[1:5]],
+    "retries": _WORKERS + [own | {"prefetch_factor": 8} for own in _WORKERS[1:5]],
+    "huge_batches": _WORKERS[:5],
+}
+_GRID_POINT_S = 1.5
+_CHECK_S = 3.0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("jobs", nargs="*", default=list(_GRIDS), metavar="JOB")
+    parser.add_argument("--python", default=sys.executable, help="one with torch and Pillow")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    for name in options.jobs:
+        if not (path := options.folder / f"{name}.json").exists():
+            path.write_text(json.dumps(_measure(name, options.python, options.folder / name)))
+    print("| Job | Change | Claimed | Separate run | Of the grid's best | Trials | Grid |")
+    print("|---|---|---|---|---|---|---|")
+    for name in _GRIDS:
+        if (path := options.folder / f"{name}.json").exists():
+            print(_row(name, json.loads(path.read_text())))
+
+
+def _measure(name: str, python: str, output: Path) -> dict:
+    tune = [sys.executable, "-m", "profiling", "tune", "--yes", "--json", "--output", str(output)]
+    tuned = json.loads(subprocess.check_output([*tune, "--", python, _JOBS, name]))
+    start_s = time.perf_counter()
+    grid = _rates(python, name, _GRID_POINT_S, _GRIDS[name])
+    grid_s = time.perf_counter() - start_s
+    # The best of many short measurements is partly luck, so it is measured again.
+    best = _GRIDS[name][grid.index(max(grid))]
+    before, after, at_best = _rates(python, name, _CHECK_S, [{}, tuned["settings"], best])
+    rates = {"before": before, "after": after, "at_best": at_best, "grid": grid}
+    return {"tuned": tuned, "best": best, "grid_s": grid_s, **rates}
+
+
+def _rates(python: str, name: str, seconds: float, settings: list[dict]) -> list[float]:
+    command = [python, "-W", "ignore", _JOBS, name, str(seconds), *map(json.dumps, settings)]
+    rates = [float(line) for line in subprocess.check_output(command).split()]
+    if len(rates) != len(settings):
+        raise SystemExit(f"{name}: a setting crashed")
+    return rates
+
+
+def _row(name: str, result: dict) -> str:
+    tuned = result["tuned"]
+    cells = [
+        name,
+        ", ".join(f"`{key}={value}`" for key, value in tuned["settings"].items()) or "none",
+        f"{tuned['speedup']:.2f}×",
+        f"{result['after'] / result['before']:.2f}×",
+        f"{result['after'] / result['at_best']:.0%}",
+        f"{len(tuned['trials'])} in {tuned['seconds']:.0f} s",
+        f"{len(result['grid'])} in {result['grid_s']:.0f} s",
+    ]
+    return f"| {' | '.join(cells)} |"
+
+
+if __name__ == "__main__":
+    main()

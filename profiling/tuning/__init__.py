@@ -1,0 +1,19 @@
+"""Finds loader settings in a few short trials of the user's job, and measures the gain."""
+
+from .proposals import may_change_workers
+from .results import Trial, TrialPoint, Tuning, as_json, trials_beside
+from .search import MOST_TRIALS, tune
+from .trial import ONE_THREAD_ENVIRONMENT, Interrupts
+
+__all__ = [
+    "MOST_TRIALS",
+    "ONE_THREAD_ENVIRONMENT",
+    "Interrupts",
+    "Trial",
+    "TrialPoint",
+    "Tuning",
+    "as_json",
+    "may_change_workers",
+    "trials_beside",
+    "tune",
+]

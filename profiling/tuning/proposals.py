@@ -1,0 +1,186 @@
+"""The settings that are worth a trial next, read from the recording of an earlier one."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..analysis.workers import limit_of
+from ..diagnosis.replay import NO_GAIN, current_setup, judge, predict
+from ..errors import ProfileError
+from ..model import Device, Run, column
+from ..recorder.overrides import ANY_LOADER
+from .results import Trial, loaders_of
+from .trial import Settings
+
+Changes = dict[str, int | bool]
+
+# Storage may not answer many workers as fast as a few, and a wrong guess costs memory.
+_MOST_GROWTH = 4
+_SAFE_WORKERS = 8
+_SLOW_SHARE = NO_GAIN - 1
+_OWN_NAMES = {"num_workers": "workers", "pin_memory": "pinned_memory"}
+
+
+@dataclass(frozen=True)
+class Proposal:
+    settings: Settings
+    predicted: float | None  # against the trial that it was read from
+
+
+def faster(trial: Trial, baseline: Trial) -> Iterator[Proposal]:
+    """The most promising first. Each changes every loader that it can help."""
+    run, device = trial.run, trial.device
+    if run is None or device is None:
+        return
+    rows = _tunable(device)
+    room = trial.ending.room_for_workers
+    for changes in (
+        {row["name"]: _for_supply(run, device, row, room) for row in rows},
+        {row["name"]: _for_restarts(device, row) for row in rows},
+        {row["name"]: _for_cores(device, row) for row in rows},
+        {row["name"]: _for_copies(device, row) for row in rows},
+    ):
+        if any(changes.values()):
+            yield _proposal(trial, baseline, changes)
+
+
+def between(good: Trial, bad: Trial, baseline: Trial) -> Iterator[Proposal]:
+    """Half as many more workers as a trial that failed or was no faster."""
+    changes: Settings = {}
+    for row in [] if good.device is None else _tunable(good.device):
+        now = int(row["workers"])
+        tried = bad.settings.get(row["name"], {}).get("num_workers", now)
+        if tried > now + 1:
+            changes[row["name"]] = {"num_workers": (now + tried) // 2}
+    if changes:
+        yield _proposal(good, baseline, changes)
+
+
+def smaller(trial: Trial, baseline: Trial) -> Iterator[Proposal]:
+    """The fewest workers that the replay expects to do as well."""
+    run, device, changes = trial.run, trial.device, dict[str, Changes]()
+    if run is None or device is None:
+        return
+    for row in _tunable(device):
+        if "num_workers" not in trial.settings.get(row["name"], {}):
+            continue
+        with suppress(ProfileError):
+            for count in range(int(row["workers"]) - 1, 0, -1):
+                if predict(run, device, workers=count, loader=row["id"]).speedup < 1 / NO_GAIN:
+                    break
+                changes[row["name"]] = {"num_workers": count}
+    if changes:
+        yield _proposal(trial, baseline, changes)
+
+
+def _tunable(device: Device) -> list[dict[str, Any]]:
+    rows = loaders_of(device)
+    return [row for row in rows if row.get("kind") == "DataLoader" and "workers" in row]
+
+
+def may_change_workers(row: dict[str, Any]) -> bool:
+    return not row.get("iterable", True) or bool(row.get("shards"))
+
+
+def _for_supply(run: Run, device: Device, row: dict[str, Any], room: int | None) -> Changes:
+    now, limit = int(row["workers"]), limit_of(device, row["id"])
+    if limit is not None and limit.because == "threads" and _waits(device, row):
+        return {"worker_threads": 1}
+    if limit is not None and limit.kind == "hand_over":  # without workers, nothing is handed over
+        with suppress(ProfileError):
+            gains = predict(run, device, workers=0, loader=row["id"]).speedup > NO_GAIN
+            return {"num_workers": 0} if gains and may_change_workers(row) else {}
+    judgement = judge(run, device, row["id"])
+    if judgement.first == "workers" and may_change_workers(row) and judgement.best:
+        most = max(_MOST_GROWTH * now, judgement.best.current.cores or 0, _SAFE_WORKERS)
+        count = min(judgement.best.workers or now, most, most if room is None else now + room)
+        return {"num_workers": count} if count > now else {}
+    deeper = judgement.prefetch.best
+    return {} if deeper is None or room == 0 else {"prefetch_factor": deeper.prefetch}
+
+
+def _for_restarts(device: Device, row: dict[str, Any]) -> Changes:
+    """An iterable may rely on a fresh copy for each pass, so its workers are not kept."""
+    steps = device.iterations
+    if steps is None or not row["workers"] or row.get("persistent_workers") or row.get("iterable"):
+        return {}
+
+    def later_ms(name: str) -> float:
+        values = column(steps[1:], name)
+        return 0.0 if values is None else float(np.nansum(values))
+
+    if row.get("activity") == "evaluation":
+        lost_ms = later_ms("evaluation_start_ms") + later_ms("evaluation_wait_ms")
+    else:
+        lost_ms = later_ms("loader_start_ms") - later_ms("evaluation_start_ms")
+        if "epoch_start" in steps:
+            first = steps[1:][steps[1:]["epoch_start"].fillna(False).astype(bool)]
+            lost_ms += float(first["wait_ms"].sum())
+    wall_ms = later_ms("duration_ms") + later_ms("gap_ms")
+    return {"persistent_workers": True} if lost_ms > _SLOW_SHARE * wall_ms else {}
+
+
+def _for_cores(device: Device, row: dict[str, Any]) -> Changes:
+    """The replay has no cost for switching between workers, so only a trial shows this gain."""
+    limit, cores = limit_of(device, row["id"]), current_setup(device, None, row["id"]).cores
+    crowded = limit is not None and limit.kind == "cores" and cores and row["workers"] > cores
+    if cores and crowded and may_change_workers(row) and _waits(device, row):
+        return {"num_workers": cores}
+    return {}
+
+
+def _for_copies(device: Device, row: dict[str, Any]) -> Changes:
+    copies = bool(device.facts.runs_ahead) and not row.get("pinned_memory")
+    return {"pin_memory": True} if copies else {}
+
+
+def _waits(device: Device, row: dict[str, Any]) -> bool:
+    fetches = device.fetches
+    if fetches is None:
+        return False
+    wall_ms = float(fetches["start_ms"].max() - fetches["start_ms"].min())
+    return float(fetches["wait_ms"][fetches["loader"] == row["id"]][1:].sum()) > (
+        _SLOW_SHARE * wall_ms
+    )
+
+
+def _proposal(trial: Trial, baseline: Trial, changes: Settings) -> Proposal:
+    run, device, first = trial.run, trial.device, baseline.device
+    assert run is not None and device is not None and first is not None
+    rows = _tunable(device)
+    is_trainer = device.facts.trainer == "Trainer"
+    if is_trainer:  # whose arguments hold for all its loaders
+        shared: Changes = {}
+        for own in changes.values():
+            shared |= {name: max(value, shared.get(name, value)) for name, value in own.items()}
+        if not all(map(may_change_workers, rows)):
+            shared.pop("num_workers", None)
+        changes = {row["name"]: shared for row in rows}
+
+    saved: list[float] = []
+    settings = {name: dict(own) for name, own in trial.settings.items()}
+    original = {row["name"]: row for row in _tunable(first)}
+    for row in rows:
+        own = changes.get(row["name"], {})
+        if own.keys() & {"num_workers", "prefetch_factor"}:
+            with suppress(ProfileError):
+                workers, prefetch = own.get("num_workers"), own.get("prefetch_factor")
+                gain = predict(run, device, workers=workers, prefetch=prefetch, loader=row["id"])
+                saved.append(1 - 1 / gain.speedup)
+        was = original.get(row["name"], {})
+        settings[row["name"]] = {
+            name: value
+            for name, value in (settings.get(row["name"], {}) | own).items()
+            if was.get(_OWN_NAMES.get(name, name)) != value
+        }
+        if settings[row["name"]].get("num_workers") == 0:
+            settings[row["name"]] = {"num_workers": 0}
+    if is_trainer and rows:
+        # Trainer makes an evaluation loader anew each time, unless it is told to keep the workers.
+        own = settings[rows[0]["name"]]
+        settings[ANY_LOADER] = {n: value for n, value in own.items() if n != "persistent_workers"}
+    predicted = 1 / (1 - sum(saved)) if saved and sum(saved) < 1 else None
+    return Proposal({name: own for name, own in settings.items() if own}, predicted)

@@ -1,0 +1,104 @@
+"""The search, on a simulated job whose recordings are real files."""
+
+import json
+
+import pytest
+
+from profiling import open_run
+from profiling.demo.recorded_job import Job, write_job
+from profiling.recorder.files import Options
+from profiling.tuning import Interrupts, search, trials_beside, tune
+from profiling.tuning.pace import Pulse
+from profiling.tuning.trial import Ending
+from profiling.wording.tuning import conclusion, trial_line
+
+
+@pytest.fixture
+def tuned(tmp_path, monkeypatch):
+    def run(load_ms, crashes_from=99, room=None, interrupt_after=None):
+        """`load_ms` gives a batch's time for a number of workers. The script has 2."""
+        interrupts = Interrupts()
+
+        def run_trial(command, options, plan, log, *_):
+            workers, number = plan.workers or 2, len(list(tmp_path.glob("start-*"))) + 1
+            folder, pulse = tmp_path / f"start-{number:03}", Pulse()
+            job = Job(workers=workers, cores=64, epochs=1, epoch_steps=120, checkpoint_ms=1)
+            write_job(folder, Job(**vars(job) | {"load_ms": load_ms(workers), "seed": number}))
+            fetches = open_run(folder).devices[0].fetches
+            for start_ms in fetches["start_ms"][fetches["loader"] == 0]:
+                pulse.add(f'{start_ms / 1000} train 0 "train"')
+            interrupts.count = int(number == interrupt_after)
+            return Ending(
+                status="crashed" if workers >= crashes_from else "measured",
+                pulse=pulse,
+                ran_out=False,
+                seconds=1,
+                start_up_s=0,
+                exit_code=1,
+                last_words="OSError: Too many open files",
+                room_for_workers=None if room is None else max(room - workers, 0),
+            )
+
+        monkeypatch.setattr(search, "run_trial", run_trial)
+        return tune(
+            ["train"],
+            Options(tmp_path),
+            budget_s=6000,
+            read=open_run,
+            interrupts=interrupts,
+            on_progress=print,
+            on_trial=lambda so_far: None,
+        )
+
+    return run
+
+
+def workers_of(trial):
+    return trial.device.facts.workers
+
+
+def test_it_ends_at_the_fewest_workers_that_feed_the_job(tuned, tmp_path):
+    tuning = tuned(lambda workers: 330)
+
+    saved = json.loads((tmp_path / "tuning-001.json").read_text())
+    assert saved["settings"] == {"num_workers": 6}
+    assert saved["low"] < 165 / 61.5 < saved["high"]
+    assert "    num_workers=6," in conclusion(tuning)
+    assert any("random numbers" in line for line in conclusion(tuning))
+    first, second, *_ = trials_beside(tuning.trials[0].recording)
+    assert (first.workers, first.measured, second.workers) == (2, 1, 6)
+    assert second.predicted == pytest.approx(second.measured, rel=0.1)
+
+
+def test_a_healthy_job_is_left_alone_after_one_trial(tuned):
+    tuning = tuned(lambda workers: 20)
+
+    assert (tuning.outcome, len(tuning.trials), tuning.chosen.settings) == ("healthy", 1, {})
+
+
+def test_a_store_that_answers_no_faster_is_no_gain_and_the_hot_line_is_named(tuned):
+    tuning = tuned(lambda workers: 165 * workers)
+
+    assert (tuning.outcome, tuning.chosen.settings) == ("no_gain", {})
+    assert len(tuning.trials) <= 5
+    assert "augment.py:88" in " ".join(conclusion(tuning))
+
+
+def test_a_trial_that_crashes_is_reported_and_a_smaller_one_is_tried(tuned):
+    tuning = tuned(lambda workers: 330, crashes_from=5)
+
+    assert "crashed with exit code 1 (OSError: Too many" in trial_line(tuning, tuning.trials[1])
+    assert workers_of(tuning.chosen) == 4
+
+
+def test_it_keeps_within_the_memory(tuned):
+    tuning = tuned(lambda workers: 330, room=3)
+
+    assert max(map(workers_of, tuning.trials)) == workers_of(tuning.chosen) == 3
+
+
+def test_ctrl_c_gives_the_best_so_far(tuned):
+    tuning = tuned(lambda workers: 1200, interrupt_after=2)
+
+    assert (tuning.cut_short_by, len(tuning.trials)) == ("interrupt", 2)
+    assert tuning.chosen is tuning.trials[1]

@@ -1,0 +1,102 @@
+"""Real processes, which call the trial's hooks as the recorder does."""
+
+import math
+import sys
+import time
+
+import psutil
+import pytest
+
+from profiling.recorder.files import Options
+from profiling.tuning import trial
+from profiling.tuning.trial import Interrupts, Plan, run_trial
+from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
+
+HEAD = f"""
+import os, pathlib, subprocess, sys, threading, time
+sys.path.insert(0, {str(ROOT)!r})
+from profiling.recorder import overrides
+here = pathlib.Path(__file__).parent
+def train(steps=10**9):
+    for _ in range(steps):
+        overrides.before_fetch("loader")
+        time.sleep(0.005)
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setattr(trial, "_EXIT_S", 0.5)
+
+    def start(body, report=lambda pace, saving: None, interrupts=None, **changes):
+        (tmp_path / "job.py").write_text(HEAD + body)
+        limits = {"allowed_s": 0, "first_fetch_within_s": math.inf, "next_fetch_within_s": 60}
+        plan = Plan(settings={}, deadline_s=time.monotonic() + 120, **limits | changes)
+        command = [sys.executable, str(tmp_path / "job.py")]
+        log, interrupts = tmp_path / "log", interrupts or Interrupts()
+        return run_trial(command, Options(tmp_path / "runs"), plan, log, interrupts, report)
+
+    return start
+
+
+def test_an_endless_job_is_measured_and_leaves_not_even_an_orphan(run, tmp_path):
+    ending = run("""
+sleeper = [sys.executable, "-c", "import time; time.sleep(300)"]
+starter = f"import subprocess; print(subprocess.Popen({sleeper}, start_new_session=True).pid)"
+with open(here / "orphan", "w") as file:
+    subprocess.run([sys.executable, "-c", starter], stdout=file)
+train()
+""")
+
+    orphan = int((tmp_path / "orphan").read_text())
+    assert ending.status == "measured"
+    assert not psutil.pid_exists(orphan) or psutil.Process(orphan).status() == "zombie"
+
+
+@pytest.mark.parametrize("call", ["save()", "threading.Thread(target=save, daemon=True).start()"])
+def test_a_checkpoint_is_finished_even_after_ctrl_c(run, tmp_path, call):
+    interrupts = Interrupts()
+
+    def press_ctrl_c_once_it_saves(pace, awaits_checkpoint):
+        interrupts.count = int((tmp_path / "checkpoint").exists())
+        if awaits_checkpoint:
+            (tmp_path / "awaited").touch()
+
+    body = f"""
+def save():
+    with overrides.saving():
+        (here / "checkpoint").write_text("half")
+        while not (here / "awaited").exists():
+            time.sleep(0.01)
+        time.sleep(1)
+        (here / "checkpoint").write_text("whole")
+train(2)
+{call}
+train()
+"""
+    run(body, press_ctrl_c_once_it_saves, interrupts, allowed_s=100)
+
+    assert (tmp_path / "checkpoint").read_text() == "whole"
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "last_words"),
+    [
+        ("raise ValueError('no such shard')", "crashed", "ValueError: no such shard"),
+        ("os.kill(os.getpid(), 9)", "out_of_memory", ""),
+        ("raise MemoryError", "out_of_memory", "MemoryError"),
+        ("time.sleep(300)", "hung", ""),
+    ],
+)
+def test_a_failure_is_named(run, body, status, last_words):
+    ending = run(f"train(2)\n{body}", next_fetch_within_s=1 if status == "hung" else 60)
+
+    assert (ending.status, ending.last_words) == (status, last_words)
+
+
+def test_a_job_is_stopped_before_it_fills_its_container(run):
+    body = "held = b'x' * (80 << 20)\ntrain(2)\ntime.sleep(300)"
+
+    assert run(body, memory_limit_bytes=64 << 20).status == "out_of_memory"
