@@ -96,7 +96,7 @@ def read(path: Path, data: bytes) -> tuple[list[list[Any]], list[Notice]]:
         try:
             found = [[getattr(e, name) for name in FIELDS] for block in source for e in block]
         except ProfileError as error:
-            return [], [f"cut off: {error}"]
+            return [], [Notice("cut_off", f"cut off: {error}")]
     return found, source.notices
 
 

@@ -17,8 +17,8 @@ from .tree import File, Folder, is_inside_capture, is_within, list_tree, printab
 
 LOOKED_FOR = (
     "MindSpore profiler files (minddata_*, device_queue_profiling_*, step_trace_raw_*), "
-    "msprof PROF_* folders, *_ascend_pt folders, PyTorch traces (.json or .json.gz) "
-    "and Stallscope recordings"
+    "msprof PROF_* folders, *_ascend_pt folders, PyTorch traces (.json or .json.gz), "
+    "XProf captures (.xplane.pb), Nsight Systems exports (.sqlite) and Stallscope recordings"
 )
 
 _START = re.compile(r"start-[0-9]+")

@@ -2,7 +2,7 @@
 
 from ..errors import ProfileError
 from ..notices import Notice
-from . import cluster_analysis, kineto, mindspore, msprof, recording, torch_npu
+from . import cluster_analysis, kineto, mindspore, msprof, nsys, recording, torch_npu, xprof
 from .contract import Part, Reader, Reading, ReadOptions
 
 READERS: dict[str, Reader] = {
@@ -11,6 +11,8 @@ READERS: dict[str, Reader] = {
     "torch_npu": torch_npu,
     "msprof": msprof,
     "cluster_analysis": cluster_analysis,
+    "xprof": xprof,
+    "nsys": nsys,
     "kineto": kineto,
 }
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from profiling.errors import ProfileError
 from profiling.readers.discovery import discover
-from profiling.readers.torch_npu import profiler_database
+from profiling.readers.timeline import paging
 from tests.readers.traces import EPOCH_US, FETCH, loop, read_run, values, write
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=15)
@@ -81,7 +81,7 @@ def test_a_lone_timeline_is_an_ordinary_trace(tmp_path):
 
 
 def test_the_database_export_is_read_page_by_page(tmp_path, monkeypatch):
-    monkeypatch.setattr(profiler_database, "_ROWS_AT_ONCE", 1)
+    monkeypatch.setattr(paging, "_ROWS_AT_ONCE", 1)
     output = capture(tmp_path)
     write_database(output / "ascend_pytorch_profiler_0.db", PROFILER_TABLES)
     # Step 3 launched more than it can hold, so the timeline's own figures stand.

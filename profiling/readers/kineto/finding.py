@@ -28,7 +28,7 @@ _CYCLE = re.compile(r"[-_.]?(?:step|iter|iteration|cycle)[-_]?[0-9]+", re.I)
 # Lightning names each of a process's traces after the stage and the kind of step.
 _LIGHTNING_NAME = re.compile(r"(?:\[Strategy\]\w+\.)?(?:training|validation|test)_step")
 # The processes of one job begin to record at nearly the same time.
-_SAME_JOB_US = 10_000_000
+_SAME_JOB_US = 1_000_000
 
 _FIRST_LOOK_BYTES = 2**16
 # The end of a gzip file can be reached only by unpacking all of it.
@@ -37,6 +37,7 @@ _MOST_MIB_READ_THROUGH = 64
 _OBJECT = re.compile(rb"\s*\{")
 _HEADER_KEY = re.compile(rb'"(?:schemaVersion|deviceProperties|distributedInfo)"')
 _PYTORCH_KEY = re.compile(rb'"(?:deviceProperties|distributedInfo)"')
+_XPROF_PLANE = re.compile(rb'"name"\s*:\s*"[^"]*/(?:host:CPU|device:[GT]PU:[0-9])')
 _EVENT_KEY = re.compile(rb'"ph"\s*:')
 _HOST_EVENT = re.compile(
     rb'"cat"\s*:\s*"(?:cpu_op|operator|user_annotation|python_function|cuda_runtime)"', re.I
@@ -50,7 +51,7 @@ _PYTORCH_EVENT = re.compile(
 
 class Look(TypedDict, total=False):
     # "events" are Chrome's, with no sign of PyTorch so far. "damaged" could have been anything.
-    kind: Literal["trace", "events", "damaged", "other"]
+    kind: Literal["trace", "events", "xprof", "damaged", "other"]
     rank: int | None
     process: int | None
     first_step: int | None
@@ -99,6 +100,10 @@ def find_parts(folder: Folder) -> list[Part]:
         for file, look in looks.items()
         if not _is_trace(file, look) and _was_meant_as_trace(file, look, bool(traces))
     ]
+
+
+def kind_of_trace(folder: Folder, file: File) -> str:
+    return folder.probe(file, look_at_trace, whole=False)["kind"]
 
 
 def _inside_msprof(folder: Folder | None) -> bool:
@@ -164,7 +169,7 @@ def _take_ranks_from_names(traces: list[_Trace], folder: Folder) -> None:
 
 
 def _rankless_ids(traces: list[_Trace], ranks: set[int | None]) -> dict[str, int]:
-    """Each worker gets a free id. A process that began later is another job, and starts again."""
+    """Each worker gets a free id. One that began later is another job, and starts again."""
     ids: dict[str, int] = {}
     jobs: list[tuple[_Trace, list[str]]] = []
     for trace in sorted(traces, key=lambda trace: trace.look["first_time"] or 0):
@@ -180,13 +185,15 @@ def _rankless_ids(traces: list[_Trace], ranks: set[int | None]) -> dict[str, int
 
 
 def _is_later_job(first: Look, other: Look) -> bool:
-    later_us = (other["first_time"] or 0) - (first["first_time"] or 0)
-    return other["process"] != first["process"] and later_us > _SAME_JOB_US
+    return (other["first_time"] or 0) - (first["first_time"] or 0) > _SAME_JOB_US
 
 
 def _worker(trace: _Trace) -> str:
     """Cycles come from one process; a second run has another, even under the same name."""
-    return f"{trace.name if trace.named_by_handler else ''}:{trace.look['process']}"
+    name = trace.name
+    if not trace.named_by_handler:
+        name = re.sub(r"[0-9]+", "", name) if trace.rank is None else ""
+    return f"{name}:{trace.look['process']}"
 
 
 def look_at_trace(file: File) -> Look:
@@ -208,6 +215,8 @@ def _look(stream: Stream) -> Look:
         cut_early = stream.broken or not head.strip() or (is_object and _PYTORCH_KEY.search(head))
         return {"kind": "damaged" if cut_early else "other"}
     events = head[start : start + _FIRST_LOOK_BYTES]
+    if _XPROF_PLANE.search(events):
+        return {"kind": "xprof"}
     if not is_object and not (head.lstrip().startswith(b"[") and _EVENT_KEY.search(events)):
         return {"kind": "other"}
     rank = read_header(head[:start]).rank

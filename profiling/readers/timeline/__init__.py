@@ -5,13 +5,14 @@ into a `Timeline`, and calls `build_device`. Its `reconcile` hook is the one her
 """
 
 from .accelerator import AcceleratorCollector, Work
-from .events import Events, Names, Place, Role, groups, torch_role
+from .events import LIKELY_FETCH_NAME, Events, Names, Place, Role, groups, torch_role
 from .host import Host, HostCollector
-from .loop import Dialect, NoStepsError, Timeline
+from .loop import Dialect, NoStepsError, Timeline, marked
 from .peers import reconcile
-from .tables import build_device, iso_time
+from .tables import build_device, build_device_or_outline, iso_time
 
 __all__ = [
+    "LIKELY_FETCH_NAME",
     "AcceleratorCollector",
     "Dialect",
     "Events",
@@ -24,8 +25,10 @@ __all__ = [
     "Timeline",
     "Work",
     "build_device",
+    "build_device_or_outline",
     "groups",
     "iso_time",
+    "marked",
     "reconcile",
     "torch_role",
 ]

@@ -87,6 +87,12 @@ _PATTERNS = {
     Role.COLLECTIVE: _COLLECTIVE_KERNELS,
 }
 _ROLE = re.compile("|".join(f"(?P<{role.name}>{pattern})" for role, pattern in _PATTERNS.items()))
+# What users call the range around their own fetch. "data" inside a longer name may be anything.
+LIKELY_FETCH_NAME = re.compile(
+    r"(?:## )?(?:(?:next|get|load|fetch|read)[ _-]?(?:next[ _-]?)?(?:batch|data)|get[ _]?next|"
+    r"fetch|data(?:[ _-]?(?:load(?:er|ing)?|fetch|wait))?|batch[ _-]generator|input)(?: ##)?",
+    re.I,
+)
 # A kernel's own name comes first. Its template arguments can run to thousands of characters.
 _TELLING_CHARACTERS = 200
 _MOST_NAMES = 200_000

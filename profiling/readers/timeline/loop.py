@@ -114,7 +114,8 @@ def find_loop(timeline: Timeline, label: str, notices: list[Notice]) -> Loop:
     if fetches:
         loop = replace(loop, evaluates=_evaluation_fetches(loop, host.span_ns[1]))
     if loop.inferred:
-        loop = _with_inferred_steps(loop, timeline, label, notices)
+        loop = _with_inferred_steps(loop, timeline)
+        notices.append(_inferred(loop, timeline.dialect, label))
     elif timeline.dialect.marks_tile_time:
         loop = _with_tiled_steps(loop, label, notices)
     else:
@@ -257,18 +258,26 @@ def _between(loop: Loop, edges_ns: Ints, number: Ints | None = None) -> Loop:
     return _with_steps(loop, number, edges_ns[:-1], edges_ns[1:], rows > 0)
 
 
-def _with_inferred_steps(loop: Loop, timeline: Timeline, label: str, notices: list[Notice]) -> Loop:
-    dialect, (first_ns, last_ns) = timeline.dialect, timeline.host.span_ns
+def _inferred(loop: Loop, dialect: Dialect, label: str) -> Notice:
+    # Only a profiler that the loop itself starts and stops holds whole steps for certain.
+    if len(loop) < 2 and not dialect.marks_tile_time:
+        raise NoStepsError(
+            f"{label}: it marks no steps, and holds too little of the loop to infer them. To mark "
+            f"them, {dialect.how_to_mark}."
+        )
     source = "fetch" if loop.fetches else dialect.update
     text = (
         f"{label}: it marks no steps, so they were inferred from one {source} to the next. "
         f"To mark them, {dialect.how_to_mark}."
     )
-    notices.append(Notice("inferred", text))
+    return Notice("inferred", text)
+
+
+def _with_inferred_steps(loop: Loop, timeline: Timeline) -> Loop:
+    first_ns, last_ns = timeline.host.span_ns
     updates_ns = _update_ends_ns(loop.marks)
     if not loop.fetches:
-        # Only a profiler that is started by the loop begins with a step.
-        from_start = dialect.marks_tile_time or len(updates_ns) < 2
+        from_start = timeline.dialect.marks_tile_time or len(updates_ns) < 2
         return _between(loop, np.append(first_ns, updates_ns) if from_start else updates_ns)
     chosen = ~loop.evaluates if not loop.evaluates.all() else loop.evaluates
     start_ns, end_ns = loop.fetches.start_ns[chosen], loop.fetches.end_ns[chosen]

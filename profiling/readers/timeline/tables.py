@@ -16,6 +16,7 @@ from .events import Place, Role, groups
 from .host import Host
 from .loop import (
     Loop,
+    NoStepsError,
     Timeline,
     epoch_starts,
     find_loop,
@@ -106,6 +107,24 @@ def build_device(
         return device, None
     edges = spans.start_ns, spans.end_ns
     return device, kernel_evidence(timeline, work.kernels, loop.number, *edges)
+
+
+def build_device_or_outline(
+    timeline: Timeline, facts: Facts, label: str, notices: list[Notice], fetch_label: str | None
+) -> tuple[Device, pd.DataFrame | None]:
+    """As `build_device`. Without steps, a device without tables, and a notice that says why."""
+    try:
+        return build_device(timeline, facts, label, notices, fetch_label)
+    except NoStepsError as error:
+        notices.append(Notice("not_recorded", str(error)))
+        facts = replace(
+            facts,
+            accelerator=timeline.work.accelerator if timeline.work else None,
+            runs_ahead=timeline.work is not None or facts.runs_ahead,
+            collected_at=iso_time(timeline.base_ns),
+            wait_unknown_because="the capture holds no whole training step",
+        )
+        return Device(id=0, facts=facts), None
 
 
 def iso_time(epoch_ns: int) -> str | None:

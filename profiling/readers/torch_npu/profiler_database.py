@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ...errors import ProfileError
 from ...model import Device, Facts, Ints
 from ...notices import Notice
 from ..contract import ReadOptions
@@ -31,12 +30,10 @@ from ..timeline import (
     build_device,
     torch_role,
 )
+from ..timeline.paging import timed_rows
 from ..tree import File
 
-_ROWS_AT_ONCE = 100_000
 _OPERATOR_TYPE, _MARKER_TYPE = 50001, 50004
-_START, _END = "CAST(startNs AS INTEGER)", "CAST(endNs AS INTEGER)"
-_TIMED = f"{_START} > 0 AND {_END} >= {_START} AND {_END} < {2**62}"
 _STEP_RANGE = re.compile(r"step[ _]?[0-9]{1,15}", re.I)
 
 
@@ -67,19 +64,9 @@ def read_database(
 
 def _pages(database: Database, table: str, *columns: str, where: str = "1") -> Iterator[np.ndarray]:
     """Rows with sound times, a page at a time: start, end and these columns, as integers."""
-    if not database.has_table(table):
-        return
-    extra = "".join(f", IFNULL(CAST({name} AS INTEGER), -1)" for name in columns)
-    sql = (
-        f"SELECT rowid, {_START}, {_END}{extra} FROM {table} "
-        f"WHERE rowid > ? AND {_TIMED} AND {where} ORDER BY rowid LIMIT {_ROWS_AT_ONCE}"
-    )
-    last_row = -(2**63)
-    while rows := database.rows(sql, (last_row,)):
-        # In a damaged file the rows can be out of order, and would come round for ever.
-        if rows[-1][0] <= last_row:
-            raise ProfileError(f"{database.file.label}: table {table} is damaged.")
-        last_row = rows[-1][0]
+    numbers = [f"IFNULL(CAST({name} AS INTEGER), -1)" for name in columns]
+    started = f"CAST(startNs AS INTEGER) > 0 AND {where}"
+    for rows in timed_rows(database, table, ("startNs", "endNs"), numbers, started):
         yield np.array(rows, dtype=np.int64)[:, 1:].T
 
 

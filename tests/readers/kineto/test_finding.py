@@ -129,7 +129,8 @@ def test_other_files_are_no_traces_and_plain_ones_are_not_opened(tmp_path):
     assert not [key for key in probes if key.endswith((".pt", ".JPG", ".tmp"))]
 
 
-def test_a_later_process_without_a_rank_is_another_run(tmp_path):
+@pytest.mark.parametrize("pid", [7, 8])
+def test_a_later_trace_without_a_rank_is_another_run(tmp_path, pid):
     write(tmp_path / "before.json", loop(pid=7))
-    write(tmp_path / "after.json", loop(first=5000, pid=8))
+    write(tmp_path / "after.json", loop(first=50, pid=pid))
     assert [source.name for source in discover(tmp_path)[0]] == ["after.json", "before.json"]
