@@ -2,6 +2,7 @@
 
     python -m benchmarks.recorder_overhead
 
+A step is a fetch, with its samples counted, and the hook that an optimizer calls after an update.
 The loader is a real one with 4 workers and a full queue, except that `next()` returns at once:
 receiving a batch varies by far more than the few microseconds to be measured. Set
 STALLSCOPE_TEST_TORCH_PYTHON if PyTorch is installed for another Python. For the peer, run this
@@ -21,8 +22,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-TARGET_US = 5.0
-STEPS = 200_000
+TARGET_US = 10.0
+STEPS = 100_000
 PEER_STEPS = 250  # more would overflow its queue, and it would print a line per step
 REPEATS = 7
 
@@ -71,32 +72,38 @@ def _drain(batches: Iterable[object], steps: int) -> None:
 
 
 def _instant_loader() -> Any:
+    import torch
     from torch.utils.data import DataLoader
 
-    loader = DataLoader(range(100), num_workers=4, persistent_workers=True)
+    loader = DataLoader(range(10_000), 32, num_workers=4, persistent_workers=True)
     iterator = iter(loader)
     while iterator._data_queue.qsize() < 8:
         time.sleep(0.01)
-    type(iterator).__next__ = lambda self: None
+    batch = [torch.zeros(32, 8), torch.zeros(32)]
+    type(iterator).__next__ = lambda self: batch
     type(iterator)._reset = lambda self, loader: None  # keeps the queue full in each new epoch
     return loader
 
 
 def _measure_recorder(iterable: Iterable[object]) -> dict[str, float]:
-    from profiling.recorder import record, session
+    from profiling.recorder import record, timing
+    from profiling.recorder.session import STATE
 
     with tempfile.TemporaryDirectory() as folder:
         recorded = record(iterable, folder)
 
         def recorded_loop() -> None:
-            _drain(recorded, STEPS)
-            session.current().flush()
+            deque(map(timing.note_update, islice(recorded, STEPS)), maxlen=0)
+            STATE.flush()
 
         bare = _us_per_step(lambda: _drain(iterable, STEPS), STEPS)
         timed = _us_per_step(recorded_loop, STEPS)
-        rows = sum(path.read_bytes().count(b"\n") for path in Path(folder).rglob("*.txt"))
-    if rows != STEPS * REPEATS:
-        raise RuntimeError(f"{rows:,} of {STEPS * REPEATS:,} steps were written")
+        STATE.recordings.pop(Path(folder)).finish()
+        (file,) = Path(folder).rglob("*.jsonl")
+        lines = map(json.loads, file.read_bytes().splitlines())
+        rows = sum(len(one["rows"]) for one in lines if one.get("event") in ("fetches", "updates"))
+    if rows != 2 * STEPS * REPEATS:
+        raise RuntimeError(f"{rows:,} of {2 * STEPS * REPEATS:,} fetches and updates were written")
     return _added(bare, timed)
 
 

@@ -40,6 +40,7 @@ class Loader:
         self.is_wrapped = False  # by `record()`, so that the command leaves it alone
         self.recording: Recording | None = None
         self.id = -1
+        self.in_epoch = False
         self.facts: dict[str, Any] = {}
         self.batch_size: int | None = None
         self.busy_us = self.running_us = self.batches = 0  # the loop's, in its fetches

@@ -17,7 +17,9 @@ _KINDS = (
 )
 # Their iterable datasets give each worker shards of its own.
 _SHARDING_LIBRARIES = ("datasets", "litdata", "streaming")
-_MAX_STAGES = 200
+_MAX_STAGES, _MAX_MEMBERS, _MAX_FORMS = 200, 8, 1000
+_ARRAY, _SEQUENCE, _MAPPING, _OTHER = "array", "sequence", "mapping", "other"
+_FORMS: dict[type, str] = {}
 
 
 def is_data_loader(iterable: object) -> bool:
@@ -83,27 +85,35 @@ def count_samples(batch: object, batch_size: int | None) -> int:
 
 
 def _leading_dimension(batch: Any, depth: int) -> int | None:
-    kind = type(batch)
-    if hasattr(kind, "shape"):
+    form = _FORMS.get(type(batch)) or _form_of(type(batch))
+    if form is _ARRAY:
         shape = batch.shape
         return int(shape[0]) if len(shape) else None
-    if issubclass(kind, (tuple, list)):
-        members = batch
-    elif kind is dict or issubclass(kind, Mapping):
-        members = batch.values()
-    else:
+    if form is _OTHER:
         return None
     # A list of arrays may be a batch that was not stacked, so an array beside it says more.
     nested = []
-    for member in members:
-        if not hasattr(type(member), "shape"):
+    for member in batch if form is _SEQUENCE else batch.values():
+        if (_FORMS.get(type(member)) or _form_of(type(member))) is not _ARRAY:
             nested.append(member)
-            if len(nested) > 8:
+            if len(nested) > _MAX_MEMBERS:
                 break
         elif len(shape := member.shape):
             return int(shape[0])
     found = (_leading_dimension(member, depth - 1) for member in nested) if depth else ()
     return next((leading for leading in found if leading is not None), None)
+
+
+def _form_of(kind: type) -> str:
+    if hasattr(kind, "shape"):
+        form = _ARRAY
+    elif issubclass(kind, (tuple, list)):
+        form = _SEQUENCE
+    else:
+        form = _MAPPING if issubclass(kind, Mapping) else _OTHER
+    if len(_FORMS) < _MAX_FORMS:
+        _FORMS[kind] = form
+    return form
 
 
 def _describe_data_loader(loader: object) -> dict[str, Any]:

@@ -21,17 +21,19 @@ from itertools import takewhile
 from types import CodeType, FrameType
 from typing import TypeVar
 
-from . import places
+from . import places, system
 from .files import THREAD_NAME, Journal
 
-# Short jobs need many samples soon, and long ones need small files.
-EARLY_PERIOD_US, LATE_PERIOD_US, EARLY_FOR_US = 10_000, 50_000, 60_000_000
+# A short job needs its thousand samples soon. A long one needs them cheap: each takes 0.3 ms.
+EARLY_PERIOD_US, LATE_PERIOD_US, EARLY_FOR_US = 20_000, 80_000, 20_000_000
 SWITCH_INTERVAL_S = 0.0001
 MAX_FRAMES = 50_000
 MAX_DEPTH = 200
 SOURCE_MARGIN_LINES = 3
 MAX_SOURCE_CHARACTERS = 300
-_CROWDED_SHARE = 0.3
+_ADAPT_EVERY_US = 500_000
+# Threads compete if all but the busiest use this much. Where that is unknown, if they are many.
+_RIVALS_CORES, _RIVALS_FROM_THREADS = 0.25, 5
 _PARALLEL_LIBRARIES = (
     ("torch.nn.parallel.distributed", "DDP"),
     ("torch.distributed.fsdp._fully_shard", "FSDP2"),
@@ -41,7 +43,6 @@ _PARALLEL_LIBRARIES = (
 
 Stack = list[tuple[FrameType, int]]  # from the innermost frame, each with its instruction's offset
 Stacks = dict[int, Stack]
-Positions = dict[int, tuple[int, int]]
 StateT = TypeVar("StateT")
 
 
@@ -154,16 +155,25 @@ class SwitchInterval:
 
     def __init__(self) -> None:
         self._scripts_s = self._set_s = sys.getswitchinterval()
-        self._positions: Positions = {}
-        self._crowded_share = 0.0
+        self._cpu_us: dict[int, int] = {}
+        self._checked_s = 0.0
 
-    def adapt(self, positions: Positions) -> None:
-        before, self._positions = self._positions, positions
-        moved = sum(before.get(ident, at) != at for ident, at in self._positions.items())
-        self._crowded_share += ((moved > 1) - self._crowded_share) / 16
-        self._set(self._crowded_share < _CROWDED_SHARE)
+    def adapt(self) -> None:
+        now_s = time.monotonic()
+        elapsed_us = 1e6 * (now_s - self._checked_s)
+        if elapsed_us < _ADAPT_EVERY_US:
+            return
+        ids = [one.native_id or 0 for one in threading.enumerate() if one.name != THREAD_NAME]
+        before, self._checked_s = self._cpu_us, now_s
+        self._cpu_us = {one: us for one in ids if (us := system.thread_cpu_us(one)) is not None}
+        if self._cpu_us:
+            used_us = sorted(us - before.get(one, us) for one, us in self._cpu_us.items())
+            self._set(sum(used_us[:-1]) < _RIVALS_CORES * elapsed_us)
+        else:
+            self._set(len(ids) < _RIVALS_FROM_THREADS)
 
     def restore(self) -> None:
+        self._checked_s = 0.0
         self._set(False)
 
     def _set(self, short: bool) -> None:
@@ -196,7 +206,7 @@ def start_sampling(
         while journal.is_open:
             time.sleep(max(0, due_us - journal.now_us()) / 1e6)
             threads, state = look()
-            stacks, positions = _snapshot(threads) if threads else ({}, {})
+            stacks = _snapshot(threads) if threads else {}
             at_us, weight_us = journal.now_us(), 0
             while due_us <= at_us:
                 weight_us += period_us
@@ -204,7 +214,7 @@ def start_sampling(
             if not stacks:
                 SWITCH_INTERVAL.restore()
             elif weight_us and journal.is_open:
-                SWITCH_INTERVAL.adapt(positions)
+                SWITCH_INTERVAL.adapt()
                 take(stacks, state, at_us, weight_us)
             del stacks  # frames keep the job's variables alive
 
@@ -227,8 +237,7 @@ def _turns(start_us: int, late_period_us: int) -> Iterator[tuple[int, int]]:
         start_us += period_us
 
 
-def _snapshot(threads: Collection[int]) -> tuple[Stacks, Positions]:
-    """The stacks of these threads, and where all the others are."""
+def _snapshot(threads: Collection[int]) -> Stacks:
     # Before Python 3.12, a collection that begins inside this call can deadlock.
     pauses_collection = sys.version_info < (3, 12) and gc.isenabled()
     if pauses_collection:
@@ -244,8 +253,8 @@ def _snapshot(threads: Collection[int]) -> tuple[Stacks, Positions]:
             frame = frame.f_back
         if stack:
             stacks[ident] = stack
-    del frames[threading.get_ident()]
-    return stacks, {ident: (id(frame.f_code), frame.f_lasti) for ident, frame in frames.items()}
+    frames.clear()  # it holds this frame, which holds it
+    return stacks
 
 
 def _line_number(code: CodeType, offset: int) -> int:

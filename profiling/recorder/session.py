@@ -21,13 +21,14 @@ from .loaders import REGISTRY, Loader, is_own, stack_from
 from .sampler import SWITCH_INTERVAL, Stack, Stacks, StackTree, start_sampling
 from .worker_time import HANG_US, Reports, WorkerThreads
 
-WRITE_EVERY_S = 0.25
+WRITE_EVERY_S = 0.5
 OPEN_WAIT_S = 2.0
 EXIT_WAIT_S = 5.0
 SHORTEST_GC_PAUSE_US = 1000
 # After this long without a fetch, as in a notebook that has finished training, sampling rests.
 REST_AFTER_US = 300_000_000
 _UNDECIDED_FOR_US = 500_000
+_LIMITS_EVERY_US = 60_000_000
 _TRAINERS = (
     ("transformers.trainer", "Trainer"),
     ("lightning", "Lightning"),
@@ -99,7 +100,7 @@ class Recording:
         self._loop_frame = -1
         self._reports = Reports()
         self._totals: dict[Any, Any] = {}
-        self._waiting_us = self._gc_start_us = 0
+        self._waiting_us = self._gc_start_us = self._limits_due_us = 0
         self._start: Path | None = None
 
     def begin(self) -> None:
@@ -247,8 +248,10 @@ class Recording:
         self._report_waiting(now_us)
         span = self._reports.due(now_us, is_last) if is_last or self._is_sampled() else None
         facts = {**self._framework_facts(), **self.noted}
-        if span is not None or not self._facts:
+        if now_us >= self._limits_due_us:
             facts.update(system.limits(job.ranks_on_host(self.job)))
+            self._limits_due_us = min(4 * now_us + 1_000_000, now_us + _LIMITS_EVERY_US)
+        if span is not None or not self._facts:
             self._report_usage(span)
         changed = {k: v for k, v in facts.items() if v is not None and self._facts.get(k) != v}
         if changed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import time
@@ -106,12 +107,17 @@ def limits(ranks_on_host: int | None) -> dict[str, Any]:
 
 def throttled_us() -> int | None:
     """How long the tightest quota has held the container back."""
-    for _, folder in sorted(_quotas())[:1]:
+    for folder in _tightest_quota():
         stat = _named_numbers(folder / "cpu.stat")
         if "throttled_time" in stat:
             return stat["throttled_time"] // 1000
         return stat.get("throttled_usec")
     return None
+
+
+@functools.cache
+def _tightest_quota() -> list[Path]:
+    return [folder for _, folder in sorted(_quotas())[:1]]
 
 
 def _affinity(pid: int) -> set[int] | None:
@@ -130,6 +136,7 @@ def _quotas() -> Iterator[tuple[float, Path]]:
             yield numbers[0] / numbers[1], folder
 
 
+@functools.cache
 def _cgroups(controller: str) -> list[Path]:
     """This process's control group and those above it, each of which may set a limit."""
     folders = []
@@ -138,7 +145,7 @@ def _cgroups(controller: str) -> list[Path]:
         if not controllers or controller in controllers.split(","):
             top, own = CGROUPS / controller if controllers else CGROUPS, Path(path.lstrip("/"))
             folders += [top / part for part in (own, *own.parents)]
-    return folders
+    return [folder for folder in folders if folder.is_dir()]
 
 
 def _text(path: Path) -> str:

@@ -66,7 +66,7 @@ def begin_epoch(
     if base is not iterable:  # Accelerate's generator begins the real epoch in its first fetch
         return begin(iterable), loader
     recording = loader.recording
-    loader.worker_numbers = itertools.count()
+    loader.worker_numbers, loader.in_epoch = itertools.count(), True
     start_ns = lane.start_ns = perf_counter_ns()
     lane.inside, lane.in_wrapper = loader, False
     try:
@@ -122,7 +122,7 @@ def timed_fetch(
     try:
         batch = fetch(argument)
     except StopIteration:
-        _add_span("epoch_end", loader, lane, lane.start_ns)
+        _end_epoch(loader, lane, lane.start_ns)
         raise
     finally:
         lane.inside, lane.in_wrapper = None, False
@@ -172,10 +172,16 @@ def _inner_fetch(
         return fetch(argument)
     except StopIteration:
         if loader is not outer:  # Accelerate still has a batch to give
-            _add_span("epoch_end", loader, lane, start_ns)
+            _end_epoch(loader, lane, start_ns)
         raise
     finally:
         lane.inside, lane.in_wrapper = outer, True
+
+
+def _end_epoch(loader: Loader, lane: Lane, start_ns: int) -> None:
+    if loader.in_epoch:  # an iterator may be asked again after its end
+        loader.in_epoch = False
+        _add_span("epoch_end", loader, lane, start_ns)
 
 
 def _add_span(event: str, loader: Loader, lane: Lane, start_ns: int, **details: object) -> None:
@@ -192,13 +198,15 @@ def _add_span(event: str, loader: Loader, lane: Lane, start_ns: int, **details: 
 class TimedIterator(Proxy):
     """A class and no generator, because a loop may catch a bad batch's error and go on."""
 
-    __slots__ = ("__ended", "__is_wrapper", "__loader", "__read_level")
+    __slots__ = ("__fetch",)
 
     def __init__(self, iterator: Iterator[Any], loader: Loader, is_wrapper: bool) -> None:
         super().__init__(iterator)
         capacity = None if is_wrapper else loader.facts.get("capacity")
-        self.__read_level = pipelines.level_reader(iterator, capacity) if capacity else None
-        self.__loader, self.__is_wrapper, self.__ended = loader, is_wrapper, False
+        read_level = pipelines.level_reader(iterator, capacity) if capacity else None
+        self.__fetch = functools.partial(
+            timed_fetch, loader, next, iterator, read_level, is_wrapper
+        )
 
     def __iter__(self) -> Iterator[Any]:
         return self
@@ -206,17 +214,7 @@ class TimedIterator(Proxy):
     def __next__(self) -> Any:
         if is_compiling():
             return next(self.__wrapped__)
-        if self.__ended:  # only an iterator that has been rewound gives more
-            batch = next(self.__wrapped__)
-            self.__ended = False
-            return batch
-        try:
-            return timed_fetch(
-                self.__loader, next, self.__wrapped__, self.__read_level, self.__is_wrapper
-            )
-        except StopIteration:
-            self.__ended = True
-            raise
+        return self.__fetch()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return iter, (self.__wrapped__,)
@@ -264,11 +262,12 @@ def note_update(optimizer: object, *_: object) -> None:
     recording, lane = STATE.current, STATE.local.lane
     if recording is None or not recording.journal.is_open or lane.inside is not None:
         return
-    optimizers = recording.optimizers
-    number = optimizers.get(id(optimizer), len(optimizers))
-    if number < _MAX_OPTIMIZERS:
-        optimizers[id(optimizer)] = number
-    recording.active_us = recording.journal.now_us()
+    number = recording.optimizers.get(id(optimizer))
+    if number is None:
+        number = len(recording.optimizers)
+        if number < _MAX_OPTIMIZERS:
+            recording.optimizers[id(optimizer)] = number
+    recording.active_us = (perf_counter_ns() - recording.journal.origin_ns) // 1000
     recording.updates.add([recording.active_us, number])
     # The thread that updates is the loop, unless the model is updated from a backward hook.
     if recording.loop is None or lane.is_main:

@@ -177,8 +177,8 @@ class WorkerProcess:
             self.watch(self._main, is_worker=False)
         self._journal.define("process", **self._who, at_us=self._journal.now_us())
         self._journal.start(lambda: Path(assignment.path), self._report, WRITE_EVERY_S)
-        # However many workers there are, together they take as many samples as two.
-        period_us = sampler.LATE_PERIOD_US * max(1, assignment.workers // 2)
+        # However many workers there are, together they take as many samples as four.
+        period_us = sampler.LATE_PERIOD_US * max(1, assignment.workers // 4)
         sampler.start_sampling(self._journal, self._look, self._take_sample, period_us)
 
     def watch(self, thread: threading.Thread, is_worker: bool) -> None:
