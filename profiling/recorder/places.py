@@ -67,7 +67,11 @@ _PIPELINE_MODULES = ("grain", "torchdata", "torch.utils.data")
 
 
 def module_of(frame: FrameType) -> str:
-    name = frame.f_globals.get("__name__")
+    return module_in(frame.f_globals)
+
+
+def module_in(global_names: dict[str, Any]) -> str:
+    name = global_names.get("__name__")
     return name if isinstance(name, str) else ""
 
 
@@ -119,9 +123,11 @@ def place_within(outer: int, module: str, function: str, own: bool) -> int:
     return outer
 
 
-def settle(place: int, frame: FrameType, offset: int, runs_ahead: bool) -> int:
+def settle(
+    place: int, code: CodeType, offset: int, global_names: dict[str, Any], runs_ahead: bool
+) -> int:
     """The place of a whole stack, given its innermost frame. TENSOR_CALL is left undecided."""
-    file, module = frame.f_code.co_filename, module_of(frame)
+    file, module = code.co_filename, module_in(global_names)
     if place == STEP_METHOD and _is_standard(file):
         return HOST
     if place in (TRAINER, STEP_METHOD):
@@ -132,7 +138,7 @@ def settle(place: int, frame: FrameType, offset: int, runs_ahead: bool) -> int:
         return MODEL
     if _is_standard(file) or module.partition(".")[0] in _HOST_LIBRARIES:
         return HOST
-    return _place_of_line(frame, offset, runs_ahead)
+    return _place_of_line(code, offset, global_names, runs_ahead)
 
 
 def is_waiting(module: str) -> bool:
@@ -161,16 +167,18 @@ def _marked_place(module: str) -> int | None:
     return _MODULE_PLACES.get(module)
 
 
-def _place_of_line(frame: FrameType, offset: int, runs_ahead: bool) -> int:
+def _place_of_line(
+    code: CodeType, offset: int, global_names: dict[str, Any], runs_ahead: bool
+) -> int:
     """A call into C has no frame, so the names on the calling line must tell what it is."""
-    instructions, current = _line_at(frame.f_code, offset)
+    instructions, current = _line_at(code, offset)
     if current.startswith(_PURE_PYTHON_OPCODES):
         return HOST
     tensor: Any = getattr(sys.modules.get("torch"), "Tensor", None)
     place = TENSOR_CALL
     for is_global, names in _dotted_names(instructions):
         last = names[-1]
-        found = _resolve(names, frame.f_globals) if is_global else None
+        found = _resolve(names, global_names) if is_global else None
         if runs_ahead and last in _COPIES_TO_HOST:
             return TENSOR_CALL
         if found is not None:

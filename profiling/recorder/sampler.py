@@ -1,153 +1,52 @@
-"""Stack samples, taken by a thread: a timer's signal would belong to the script.
+"""Takes stack samples, without favouring the calls that release the interpreter lock.
 
-A thread sees the others only when it holds the interpreter lock, and they give that up soonest
-in calls that release it. So the sampler shortens the interpreter's switch interval, and weighs a
-late sample by all the turns that it stands for.
+A thread sees the others only when it holds that lock, and they give it up soonest in such calls.
+So the sampling thread shortens the interpreter's switch interval, which is enough for stretches of
+some milliseconds. While the main thread computes, a timer has it take its own samples, which are
+right however quickly it alternates; the thread's samples then only say how much they weigh.
 """
 
 from __future__ import annotations
 
-import dis
 import gc
-import linecache
-import os
 import random
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
-from itertools import takewhile
-from types import CodeType, FrameType
-from typing import TypeVar
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, Generic, TypeVar
 
-from . import places, system
+from . import system
+from .cpu_timer import CPU_TIMER
 from .files import THREAD_NAME, Journal
+from .stack_tree import Stack, stack_of
 
 # A short job needs its thousand samples soon. A long one needs them cheap: each takes 0.3 ms.
-EARLY_PERIOD_US, LATE_PERIOD_US, EARLY_FOR_US = 20_000, 80_000, 20_000_000
+EARLY_PERIOD_US, LATE_PERIOD_US, EARLY_FOR_US = 20_000, 100_000, 20_000_000
 SWITCH_INTERVAL_S = 0.0001
-MAX_FRAMES = 50_000
-MAX_DEPTH = 200
-SOURCE_MARGIN_LINES = 3
-MAX_SOURCE_CHARACTERS = 300
 _ADAPT_EVERY_US = 500_000
 # Threads compete if all but the busiest use this much. Where that is unknown, if they are many.
 _RIVALS_CORES, _RIVALS_FROM_THREADS = 0.25, 5
-_PARALLEL_LIBRARIES = (
-    ("torch.nn.parallel.distributed", "DDP"),
-    ("torch.distributed.fsdp._fully_shard", "FSDP2"),
-    ("torch.distributed._composable.fsdp", "FSDP2"),
-    ("torch.distributed.fsdp", "FSDP"),
-)
+_MOSTLY_BLOCKED, _SELDOM_RUNS, _MAX_COUNTED_CALLS = 0.8, 3, 10_000
+_BY_THREAD, _BY_TIMER = 0, 1
+# The timer fires at the scheduler's next tick. Any later, it has waited for a long call.
+_MAX_TIMER_DELAY_US = 10_000
+_AWAIT_TIMER_US = 300_000
 
-Stack = list[tuple[FrameType, int]]  # from the innermost frame, each with its instruction's offset
 Stacks = dict[int, Stack]
 StateT = TypeVar("StateT")
 
 
-class Node:
-    """A stack: its innermost frame, and what follows from all of its frames."""
+class _Tick:
+    """What the timer's handler saw. Without a stack, the thread's samples since the last stand."""
 
-    __slots__ = ("children", "id", "in_dataset", "is_waiting", "own_line", "place", "settled")
-
-    def __init__(self) -> None:
-        self.id = -1
-        self.children: dict[tuple[int, int], Node] = {}
-        self.place = places.UNMARKED
-        self.settled: int | None = None
-        self.own_line: tuple[str, int] | None = None
-        self.in_dataset = self.is_waiting = False
-
-
-class StackTree:
-    """Numbers the stacks of one process, and writes each frame once."""
-
-    def __init__(self, journal: Journal, keeps_source: bool, top: CodeType | None = None) -> None:
-        self.parallel_library: str | None = None
-        self._journal = journal
-        self._keeps_source = keeps_source
-        self._top = top  # what lies above it in a forked worker is the parent's stack
-        self._root = Node()
-        self._nodes = 0
-        self._codes: dict[int, CodeType] = {}  # held, so that their `id` stays theirs
-        self._code_ids: dict[tuple[str, str, str], int] = {}
-        self._frame_ids: dict[tuple[int, int, int], int] = {}
-        self._sampled_lines: set[tuple[str, int] | None] = {None}
-        self._wanted_source: deque[tuple[str, int]] = deque()
-        self._written_source: set[tuple[str, int]] = set()
-
-    def node_of(self, stack: Stack) -> Node:
-        if self._top is not None:
-            stack = list(takewhile(lambda entry: entry[0].f_code is not self._top, stack))
-        node = self._root
-        new_codes: list[list[object]] = []
-        new_frames: list[list[int]] = []
-        for frame, offset in reversed(stack[-MAX_DEPTH:]):
-            key = id(frame.f_code), offset
-            child = node.children.get(key)
-            if child is None:
-                if self._nodes >= MAX_FRAMES:
-                    break
-                child = node.children[key] = self._grow(node, frame, offset, new_codes, new_frames)
-            node = child
-        for event, rows in (("codes", new_codes), ("frames", new_frames)):
-            if rows:
-                self._journal.define(event, pid=os.getpid(), rows=rows)
-        return node
-
-    def keep_source(self, node: Node) -> None:
-        if self._keeps_source and node.own_line not in self._sampled_lines and node.own_line:
-            self._sampled_lines.add(node.own_line)
-            self._wanted_source.append(node.own_line)
-
-    def write_source(self) -> None:
-        """Reads files, so it is for the journal's thread."""
-        while self._wanted_source:
-            file, line = self._wanted_source.popleft()
-            rows = []
-            for near in range(line - SOURCE_MARGIN_LINES, line + SOURCE_MARGIN_LINES + 1):
-                if (file, near) not in self._written_source:
-                    self._written_source.add((file, near))
-                    if text := linecache.getline(file, near):
-                        rows.append([near, text.rstrip()[:MAX_SOURCE_CHARACTERS]])
-            if rows:
-                self._journal.define("source", file=file, rows=rows)
-
-    def _grow(
-        self,
-        parent: Node,
-        frame: FrameType,
-        offset: int,
-        codes: list[list[object]],
-        frames: list[list[int]],
-    ) -> Node:
-        code, node = frame.f_code, Node()
-        file, function, module = code.co_filename, code.co_name, places.module_of(frame)
-        line = _line_number(code, offset)
-        self._nodes += 1
-        self._codes[id(code)] = code
-        node.id, node.place, node.own_line = parent.id, parent.place, parent.own_line
-        node.in_dataset = parent.in_dataset or places.is_dataset_code(file, module, function)
-        node.is_waiting = places.is_waiting(module)
-        if places.is_recorders(file):
-            return node
-        own = places.is_own(file, module)
-        node.place = places.place_within(parent.place, module, function, own)
-        if own:
-            node.own_line = file, line
-        if self.parallel_library is None:
-            names = (name for prefix, name in _PARALLEL_LIBRARIES if module.startswith(prefix))
-            self.parallel_library = next(names, None)
-        if (file, function, module) not in self._code_ids:
-            codes.append([len(self._code_ids), file, function, module, own])
-            self._code_ids[file, function, module] = len(self._code_ids)
-        place_in_tree = parent.id, self._code_ids[file, function, module], line
-        if place_in_tree not in self._frame_ids:
-            frames.append([len(self._frame_ids), *place_in_tree])
-            self._frame_ids[place_in_tree] = len(self._frame_ids)
-        node.id = self._frame_ids[place_in_tree]
-        return node
+    def __init__(
+        self, due_us: int, at_us: int, stack: Stack, state: Any, blocked_share: float
+    ) -> None:
+        self.due_us, self.at_us, self.stack, self.state = due_us, at_us, stack, state
+        self.blocked_share = blocked_share
 
 
 class SwitchInterval:
@@ -188,56 +87,142 @@ class SwitchInterval:
 SWITCH_INTERVAL = SwitchInterval()
 
 
-def start_sampling(
-    journal: Journal,
-    look: Callable[[], tuple[Collection[int], StateT]],
-    take: Callable[[Stacks, StateT, int, int], None],
-    late_period_us: int = LATE_PERIOD_US,
-) -> None:
-    """Calls `take(stacks, state, at_us, weight_us)` until the journal closes.
+class Sampler(Generic[StateT]):
+    """Samples one thread with its state, and any number of others, until the journal closes.
 
-    `look` gives the threads to sample and their state. It must be quick: they soon ask for the
-    lock again, and what is read after they have moved on belongs to another moment.
+    `look` gives that thread and its state, or None while sampling rests. It must be quick: the job
+    soon asks for the lock again, and what is read after that belongs to another moment.
     """
 
-    def sample() -> None:
-        turns = _turns(journal.now_us(), late_period_us)
-        due_us, period_us = next(turns)
+    def __init__(
+        self,
+        journal: Journal,
+        look: Callable[[], tuple[int, StateT] | None],
+        take: Callable[[Stack, StateT, int, int], None],
+        others: Callable[[], list[int]],
+        take_others: Callable[[Stacks, int, int], None],
+        late_period_us: int = LATE_PERIOD_US,
+    ) -> None:
+        self._journal, self._late_period_us = journal, late_period_us
+        self._look, self._take, self._others, self._take_others = look, take, others, take_others
+        self._jitter = random.Random()  # its own, so that the script's random numbers stay the same
+        self._timed_thread: int | None = None
+        self._turns: deque[tuple[Stack, StateT, int, int]] = deque()  # they await the timer's
+        self._ticks: deque[_Tick] = deque(maxlen=64)
+        self._seen: dict[object, list[int]] = {}
+        self._blocked_owed_us = 0.0
+        self._latest_us = 0
+        self._last_tick = (0, 0, 0, 0)  # when, time running and queued, and the CPU time asked for
+        self._lock = threading.Lock()
+
+    def start(self, with_timer: bool) -> None:
+        if with_timer and CPU_TIMER.start(self._on_timer, EARLY_PERIOD_US):
+            self._timed_thread = threading.get_ident()
+        threading.Thread(target=self._run, name=THREAD_NAME, daemon=True).start()
+
+    def hand_over(self, until_us: int) -> None:
+        """Passes on the turns for which the timer has spoken, and all that are older than this."""
+        with self._lock:
+            turns = self._turns
+            while self._ticks:
+                tick = self._ticks.popleft()
+                self._count(tick.stack, _BY_TIMER)
+                weight_us = 0
+                while turns and turns[0][2] <= tick.due_us:
+                    turn = turns.popleft()
+                    if self._stands(turn[0], turn[3], tick):
+                        self._pass_on(*turn)
+                    else:
+                        weight_us += turn[3]
+                if weight_us:
+                    self._pass_on(tick.stack, tick.state, tick.at_us, weight_us)
+            while turns and turns[0][2] <= until_us:
+                self._pass_on(*turns.popleft())
+
+    def _pass_on(self, stack: Stack, state: StateT, at_us: int, weight_us: int) -> None:
+        self._latest_us = max(self._latest_us, at_us)  # the two kinds overtake each other a little
+        self._take(stack, state, self._latest_us, weight_us)
+
+    def _stands(self, stack: Stack, weight_us: int, tick: _Tick) -> bool:
+        """Whether the thread's sample is kept. The timer cannot see a thread that is blocked.
+
+        So a call that the timer hardly ever meets keeps as much time as was spent blocked.
+        """
+        by_thread, by_timer = self._count(stack, _BY_THREAD)
+        if not tick.stack or tick.blocked_share > _MOSTLY_BLOCKED:
+            return True
+        owed_us = self._blocked_owed_us + tick.blocked_share * weight_us
+        stands = by_thread > _SELDOM_RUNS * by_timer and owed_us >= weight_us / 2
+        self._blocked_owed_us = min(owed_us - weight_us * stands, _SELDOM_RUNS * weight_us)
+        return stands
+
+    def _count(self, stack: Stack, by: int) -> list[int]:
+        if len(self._seen) > _MAX_COUNTED_CALLS:
+            self._seen.clear()
+        counts = self._seen.setdefault((id(stack[0][0]), stack[0][1]) if stack else None, [0, 0])
+        counts[by] += 1
+        return counts
+
+    def _period_us(self, at_us: int) -> int:
+        return EARLY_PERIOD_US if at_us < EARLY_FOR_US else self._late_period_us
+
+    def _on_timer(self, frame: FrameType) -> int:
+        if not self._journal.is_open:
+            return 0
+        seen, at_us = self._look(), self._journal.now_us()
+        running_us, queued_us = system.own_cpu_ns() // 1000, system.own_queued_us() or 0
+        from_us, ran_us, had_queued_us, asked_us = self._last_tick
+        ran_us, span_us = running_us - ran_us, at_us - from_us
+        blocked_us = span_us - ran_us - (queued_us - had_queued_us)
+        late_us = max(0, ran_us - asked_us)
+        is_on_time = asked_us and late_us < _MAX_TIMER_DELAY_US and span_us < _AWAIT_TIMER_US
+        asked_us = int(self._period_us(at_us) * (0.5 + 0.5 * self._jitter.random()))
+        if seen is not None and seen[0] == self._timed_thread and is_on_time:
+            # Counted from when it was due, or a call that delays the handler would weigh more.
+            asked_us -= late_us
+            blocked_share = max(0, blocked_us) / max(1, span_us)
+            tick = _Tick(at_us - late_us, at_us, stack_of(frame), seen[1], blocked_share)
+        else:
+            tick = _Tick(at_us, at_us, [], None, 0)
+        self._ticks.append(tick)
+        asked_us = max(1, asked_us)
+        self._last_tick = at_us, running_us, queued_us, asked_us
+        return asked_us
+
+    def _run(self) -> None:
+        try:
+            self._sample_until_closed()
+        except Exception as error:
+            self._journal.fail(error)
+        SWITCH_INTERVAL.restore()
+
+    def _sample_until_closed(self) -> None:
+        journal = self._journal
+        start_us = due_us = journal.now_us()
+        period_us = 0
         while journal.is_open:
             time.sleep(max(0, due_us - journal.now_us()) / 1e6)
-            threads, state = look()
-            stacks = _snapshot(threads) if threads else {}
+            seen = self._look()
+            stacks = {} if seen is None else _snapshot([seen[0], *self._others()])
             at_us, weight_us = journal.now_us(), 0
+            # One turn in each period, at random, so that no rhythm of the job can hide. A late
+            # sample stands for all the turns that it has missed.
             while due_us <= at_us:
                 weight_us += period_us
-                due_us, period_us = next(turns)
-            if not stacks:
+                start_us, period_us = start_us + period_us, self._period_us(start_us)
+                due_us = start_us + int(self._jitter.random() * period_us)
+            if seen is None:
                 SWITCH_INTERVAL.restore()
             elif weight_us and journal.is_open:
                 SWITCH_INTERVAL.adapt()
-                take(stacks, state, at_us, weight_us)
-            del stacks  # frames keep the job's variables alive
-
-    def run() -> None:
-        try:
-            sample()
-        except Exception as error:
-            journal.fail(error)
-        SWITCH_INTERVAL.restore()
-
-    threading.Thread(target=run, name=THREAD_NAME, daemon=True).start()
+                if seen[0] in stacks:
+                    self._turns.append((stacks[seen[0]], seen[1], at_us, weight_us))
+                with self._lock:
+                    self._take_others(stacks, at_us, weight_us)
+                self.hand_over(at_us - _AWAIT_TIMER_US * (seen[0] == self._timed_thread))
 
 
-def _turns(start_us: int, late_period_us: int) -> Iterator[tuple[int, int]]:
-    """A moment in each period, and its length. At random, so that no rhythm of the job can hide."""
-    jitter = random.Random()  # its own, so that the script's random numbers stay the same
-    while True:
-        period_us = EARLY_PERIOD_US if start_us < EARLY_FOR_US else late_period_us
-        yield start_us + int(jitter.random() * period_us), period_us
-        start_us += period_us
-
-
-def _snapshot(threads: Collection[int]) -> Stacks:
+def _snapshot(threads: list[int]) -> Stacks:
     # Before Python 3.12, a collection that begins inside this call can deadlock.
     pauses_collection = sys.version_info < (3, 12) and gc.isenabled()
     if pauses_collection:
@@ -245,18 +230,6 @@ def _snapshot(threads: Collection[int]) -> Stacks:
     frames = sys._current_frames()
     if pauses_collection:
         gc.enable()
-    stacks: Stacks = {}
-    for ident in threads:
-        frame, stack = frames.get(ident), []
-        while frame is not None:
-            stack.append((frame, frame.f_lasti))
-            frame = frame.f_back
-        if stack:
-            stacks[ident] = stack
+    stacks = {ident: stack_of(frames[ident]) for ident in threads if ident in frames}
     frames.clear()  # it holds this frame, which holds it
     return stacks
-
-
-def _line_number(code: CodeType, offset: int) -> int:
-    starts = [line for start, line in dis.findlinestarts(code) if start <= offset and line]
-    return starts[-1] if starts else code.co_firstlineno

@@ -9,6 +9,7 @@ import platform
 import sys
 import threading
 import time
+from collections import deque
 from pathlib import Path
 from time import perf_counter_ns
 from types import FrameType
@@ -18,7 +19,8 @@ from . import job, places, system
 from .accelerator import TimingEvents, accelerator_facts
 from .files import SIDE_NAME, UNKNOWN, Journal, Options, format_header, warn_once
 from .loaders import REGISTRY, Loader, is_own, stack_from
-from .sampler import SWITCH_INTERVAL, Stack, Stacks, StackTree, start_sampling
+from .sampler import SWITCH_INTERVAL, Sampler
+from .stack_tree import Stack, StackTree
 from .worker_time import HANG_US, Reports, WorkerThreads
 
 WRITE_EVERY_S = 0.5
@@ -28,6 +30,7 @@ SHORTEST_GC_PAUSE_US = 1000
 # After this long without a fetch, as in a notebook that has finished training, sampling rests.
 REST_AFTER_US = 300_000_000
 _UNDECIDED_FOR_US = 500_000
+_MAX_HELD_SAMPLES = 2**16
 _LIMITS_EVERY_US = 60_000_000
 _TRAINERS = (
     ("transformers.trainer", "Trainer"),
@@ -55,17 +58,14 @@ class Lane:
         self.ready = UNKNOWN
         self.inner_fetches = 0
         self.is_saving = False
-        self.past_backward = False  # since the last fetch
-        self.undecided: list[int] | None = None  # the place of held samples, once it is known
-
-    def decide(self, place: int) -> None:
-        undecided, self.undecided = self.undecided, None
-        if undecided is not None:
-            undecided.append(place)
+        # From a backward pass or an update on: a list that gets the place of the tensor calls
+        # made meanwhile. They are the loop's own work, such as statistics for a log, if a fetch
+        # comes next, and the model's if another backward pass does.
+        self.tail: list[int] | None = None
 
 
-# The loop's lane at a sample: the loader it was in, whether it saved, and `past_backward`.
-_LoopState = tuple[Lane, Optional[Loader], bool, bool]
+# The loop at a sample: the loader that it was in, whether it was saving, and its `tail`.
+_LoopState = tuple[Optional[Loader], bool, Optional[list[int]]]
 WORKER_MARK = "_stallscope_loader"  # on a thread that a loader has started
 
 
@@ -95,8 +95,10 @@ class Recording:
         self.noted: dict[str, Any] = {}  # facts that the job's threads have seen
         self._facts: dict[str, Any] = {}
         self._samples = self.journal.rows("samples", 5, pid=os.getpid())
-        self._held: list[list[int]] = []
-        self._held_place: list[int] = []
+        self._held: deque[tuple[int, int, int, list[int], int]] = deque(maxlen=_MAX_HELD_SAMPLES)
+        self._sampler = Sampler(
+            self.journal, self._look, self._take_sample, self.threads.idents, self.threads.sample
+        )
         self._loop_frame = -1
         self._reports = Reports()
         self._totals: dict[Any, Any] = {}
@@ -107,7 +109,7 @@ class Recording:
         self.journal.start(self._create_file, self._report, WRITE_EVERY_S)
         # Workers append to the file, so it must be there before they start.
         self.journal.flush(OPEN_WAIT_S)
-        start_sampling(self.journal, self._look, self._take_sample)
+        self._sampler.start(with_timer=True)
 
     def add_loader(self, loader: Loader, facts: dict[str, Any]) -> None:
         if loader.recording is not self:
@@ -183,22 +185,14 @@ class Recording:
         is_busy = self.loop.inside is not None or self.loop.is_saving
         return is_busy or self.journal.now_us() - self.active_us < REST_AFTER_US
 
-    def _look(self) -> tuple[list[int], _LoopState | None]:
+    def _look(self) -> tuple[int, _LoopState] | None:
         lane = self.loop
         if lane is None or not self._is_sampled():
-            return [], None
-        state = lane, lane.inside, lane.is_saving, lane.past_backward
-        return [lane.ident, *self.threads.idents()], state
+            return None
+        return lane.ident, (lane.inside, lane.is_saving, lane.tail)
 
-    def _take_sample(
-        self, stacks: Stacks, loop: _LoopState | None, at_us: int, weight_us: int
-    ) -> None:
-        if loop is not None and loop[0].ident in stacks:
-            self._sample_loop(stacks[loop[0].ident], loop, at_us, weight_us)
-        self.threads.sample(stacks, at_us, weight_us)
-
-    def _sample_loop(self, stack: Stack, loop: _LoopState, at_us: int, weight_us: int) -> None:
-        lane, loader, is_saving, past_backward = loop
+    def _take_sample(self, stack: Stack, loop: _LoopState, at_us: int, weight_us: int) -> None:
+        loader, is_saving, tail = loop
         node = self.tree.node_of(stack)
         if node.id < 0:
             return
@@ -215,33 +209,24 @@ class Recording:
             place = node.settled
         if place == places.BACKWARD:
             place = places.COLLECTIVE if (self.job.world_size or 1) > 1 else places.MODEL
-        elif place == places.TENSOR_CALL and (
-            runs_ahead or not past_backward or not self.optimizers
-        ):
-            place = places.MODEL
-        if self._held and (self._held_place or at_us - self._held[0][0] > _UNDECIDED_FOR_US):
-            self._release_held()
-        row = [at_us, weight_us, node.id, place, UNKNOWN if loader is None else loader.id]
-        # Tensor calls after the backward pass are the loop's own work, such as statistics for a
-        # log, unless another backward pass comes before the next fetch.
-        if place == places.TENSOR_CALL and not self._held:
-            lane.undecided = self._held_place = []
-        if place == places.TENSOR_CALL or self._held:
-            self._held.append(row)
-        else:
-            self._samples.add(row)
+        if place != places.TENSOR_CALL:
+            tail = [place]
+        elif tail is None or runs_ahead or not self.optimizers:
+            tail = [places.MODEL]
+        self._held.append(
+            (at_us, weight_us, node.id, tail, UNKNOWN if loader is None else loader.id)
+        )
 
-    def _release_held(self) -> None:
-        held, self._held = self._held, []
-        for row in held:
-            if row[3] == places.TENSOR_CALL:
-                row[3] = self._held_place[0] if self._held_place else places.HOST
-            self._samples.add(row)
+    def _write_samples(self, undecided_until_us: int) -> None:
+        while self._held and (self._held[0][3] or self._held[0][0] <= undecided_until_us):
+            at_us, weight_us, frame, place, loader = self._held.popleft()
+            self._samples.add([at_us, weight_us, frame, place[0] if place else places.HOST, loader])
 
     def _report(self) -> None:
         now_us, is_last = self.journal.now_us(), not self.journal.is_open
         if is_last:
-            self._release_held()
+            self._sampler.hand_over(now_us)
+        self._write_samples(now_us if is_last else now_us - _UNDECIDED_FOR_US)
         REGISTRY.release_unused()
         self.tree.write_source()
         self._report_killed_workers(now_us)

@@ -13,6 +13,7 @@ from typing import Any
 
 PROC = Path("/proc")
 CGROUPS = Path("/sys/fs/cgroup")
+_OWN_SCHEDULE = "/proc/thread-self/schedstat"
 _NO_LIMIT_FROM_BYTES = 2**60
 
 # Missing on macOS before Python 3.10.
@@ -35,20 +36,18 @@ def schedule_us(native_id: int) -> tuple[int, int] | None:
     return (numbers[0] // 1000, numbers[1] // 1000) if len(numbers) == 3 and numbers[2] else None
 
 
-class QueuedClock:
-    """The time that the thread which made it has queued for a core. Cheap enough for each batch."""
-
-    def __init__(self) -> None:
-        self._descriptor: int | None = None
-        with suppress(OSError):
-            self._descriptor = os.open(PROC / "thread-self/schedstat", os.O_RDONLY)
-
-    def read_us(self) -> int | None:
-        if self._descriptor is not None:
-            with suppress(OSError, ValueError):
-                _, queued_ns, turns = map(int, os.pread(self._descriptor, 128, 0).split())
-                return queued_ns // 1000 if turns else None
+def own_queued_us() -> int | None:
+    """The time that this thread has queued for a core. Cheap enough for each batch."""
+    # Opened each time, since a script may close descriptors that it does not know.
+    try:
+        descriptor = os.open(_OWN_SCHEDULE, os.O_RDONLY)
+    except OSError:
         return None
+    try:
+        numbers = os.read(descriptor, 128).split()
+    finally:
+        os.close(descriptor)
+    return int(numbers[1]) // 1000 if len(numbers) == 3 and numbers[2] != b"0" else None
 
 
 def thread_ids() -> list[int]:

@@ -110,9 +110,10 @@ def timed_fetch(
     flags, events = IN_BACKGROUND, None
     if lane.is_main or lane.ident == loader.made_on:
         flags, events = 0, recording.events
-        STATE.current, recording.loop, lane.past_backward = recording, lane, False
-        if lane.undecided is not None:
-            lane.decide(places.HOST)
+        STATE.current, recording.loop = recording, lane
+        if lane.tail is not None:
+            lane.tail.append(places.HOST)
+            lane.tail = None
         if events is not None:
             events.before_fetch()
     lane.ready = UNKNOWN if read_level is None else read_level()
@@ -272,7 +273,8 @@ def note_update(optimizer: object, *_: object) -> None:
     # The thread that updates is the loop, unless the model is updated from a backward hook.
     if recording.loop is None or lane.is_main:
         recording.loop = lane
-    lane.past_backward = True
+    if lane.tail is None:
+        lane.tail = []
     if recording.events is not None:
         recording.events.after_update()
 
@@ -282,8 +284,9 @@ def noting_backward(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     def backward(*arguments: Any, **keywords: Any) -> Any:
         if not is_compiling():
             lane = STATE.local.lane
-            lane.decide(places.MODEL)
-            lane.past_backward = True
+            if lane.tail is not None:
+                lane.tail.append(places.MODEL)
+            lane.tail = []
         return run_backward(*arguments, **keywords)
 
     return backward

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 from . import sampler, system
 from .files import THREAD_NAME, UNKNOWN, Journal, Rows
-from .sampler import Stacks, StackTree
+from .sampler import Sampler, Stacks
+from .stack_tree import Stack, StackTree
 
 HANG_US = 1_000_000
 WRITE_EVERY_S = 0.5
@@ -176,10 +177,12 @@ class WorkerProcess:
         if not self._times_batches:
             self.watch(self._main, is_worker=False)
         self._journal.define("process", **self._who, at_us=self._journal.now_us())
-        self._journal.start(lambda: Path(assignment.path), self._report, WRITE_EVERY_S)
         # However many workers there are, together they take as many samples as four.
         period_us = sampler.LATE_PERIOD_US * max(1, assignment.workers // 4)
-        sampler.start_sampling(self._journal, self._look, self._take_sample, period_us)
+        callbacks = self._look, self._take_sample, self._other_idents, self._take_others
+        self._sampler = Sampler(self._journal, *callbacks, period_us)
+        self._journal.start(lambda: Path(assignment.path), self._report, WRITE_EVERY_S)
+        self._sampler.start(with_timer=self._times_batches)
 
     def watch(self, thread: threading.Thread, is_worker: bool) -> None:
         target = getattr(thread, "_target", None)
@@ -198,7 +201,6 @@ class WorkerProcess:
         module = sys.modules.get("torch.utils.data._utils.fetch")
         names = ("_MapDatasetFetcher", "_IterableDatasetFetcher")
         fetchers = [getattr(module, name) for name in names if hasattr(module, name)]
-        self._queued = system.QueuedClock()
         for fetcher in fetchers:
             fetcher.fetch = self._timed(fetcher.fetch)
         return bool(fetchers)
@@ -208,7 +210,7 @@ class WorkerProcess:
         def timed_fetch(*arguments: Any, **options: Any) -> object:
             if self._batch_began is not None:  # a loader inside the dataset
                 return fetch(*arguments, **options)
-            queued_us = self._queued.read_us()
+            queued_us = system.own_queued_us()
             began = self._journal.now_us(), system.own_cpu_ns() // 1000, queued_us
             self._batch_began = began
             try:
@@ -216,33 +218,36 @@ class WorkerProcess:
                 self._totals["batches"] += 1
                 return batch
             finally:
-                ended = self._journal.now_us(), system.own_cpu_ns() // 1000, self._queued.read_us()
+                ended = self._journal.now_us(), system.own_cpu_ns() // 1000, system.own_queued_us()
                 times = _times_between(began, ended)
                 self._batch_began = None
                 self._totals.update(times)
 
         return timed_fetch
 
-    def _look(self) -> tuple[list[int], bool]:
-        """The threads, and whether the main one is in a timed batch."""
-        main = [self._main.ident or 0] if self._times_batches else self._threads.idents()
-        feeder = [] if self._feeder is None else [self._feeder.ident or 0]
-        return main + feeder, self._batch_began is not None
+    def _look(self) -> tuple[int, bool]:
+        return self._main.ident or 0, self._batch_began is not None
 
-    def _take_sample(self, stacks: Stacks, in_batch: bool, at_us: int, weight_us: int) -> None:
-        stack = stacks.get(self._main.ident or 0)
-        if in_batch and stack is not None:
+    def _take_sample(self, stack: Stack, in_batch: bool, at_us: int, weight_us: int) -> None:
+        if in_batch:
             node = self._tree.node_of(stack)
             self._frame = node.id
             self._tree.keep_source(node)
             rows = self._threads.rows_of(self._assignment.loader, self._assignment.worker)
             rows.add([at_us, weight_us, node.id, UNKNOWN])
+
+    def _other_idents(self) -> list[int]:
+        return self._threads.idents() + ([] if self._feeder is None else [self._feeder.ident or 0])
+
+    def _take_others(self, stacks: Stacks, at_us: int, weight_us: int) -> None:
         self._threads.sample(stacks, at_us, weight_us)
         stack = stacks.get(self._feeder.ident or 0) if self._feeder is not None else None
-        if stack is not None and stack[0][0].f_code.co_name != "wait":
+        if stack is not None and stack[0][0].co_name != "wait":
             self._totals["sending_us"] += weight_us
 
     def _report(self) -> None:
+        if not self._journal.is_open:
+            self._sampler.hand_over(self._journal.now_us())
         self._tree.write_source()
         memory_bytes = system.memory_bytes()
         has_grown = (memory_bytes or 0) > self._memory_bytes * _NOTABLE_MEMORY_GROWTH

@@ -1,0 +1,84 @@
+"""A timer on the main thread's CPU clock, whose signal lets that thread look at its own stack.
+
+It leaves the script's signals and timers alone. It is none of the interval timers, its signal is
+one that is ignored by default, and it steps aside if the script has a handler for that. It cannot
+interrupt a system call, because it fires only as the running thread returns from the kernel.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+# Older kernels also fire such a timer inside system calls.
+_SAFE_FROM_KERNEL = {"x86_64": (5, 10), "aarch64": (5, 18)}
+_SIGEV_THREAD_ID = 4
+
+
+class CpuTimer:
+    def __init__(self) -> None:
+        self._listener: Callable[[FrameType], int] | None = None
+        self._pid = 0  # a fork inherits the handler, but not the timer
+        self._set_time: Any = None
+        self._timer: Any = None
+        self._times: Any = None
+
+    def start(self, listener: Callable[[FrameType], int], first_us: int) -> bool:
+        """`listener` gets the running frame, and returns the CPU time until its next call, or 0."""
+        if not _is_safe() or threading.current_thread() is not threading.main_thread():
+            return False
+        if signal.getsignal(signal.SIGURG) not in (signal.SIG_DFL, self._on_signal):
+            return False
+        try:
+            if self._pid != os.getpid():
+                self._create()
+            signal.signal(signal.SIGURG, self._on_signal)
+            signal.siginterrupt(signal.SIGURG, False)
+        except (ImportError, OSError, AttributeError, ValueError):
+            return False
+        self._listener = listener
+        self._arm(first_us)
+        return True
+
+    def _create(self) -> None:
+        import ctypes  # not in every build of Python
+
+        library = ctypes.PyDLL(None)  # whose calls keep the interpreter lock
+        if not hasattr(library, "timer_create"):
+            library = ctypes.PyDLL("librt.so.1")
+        # A `struct sigevent`: a value, the signal, how to deliver it, and to which thread.
+        event = (ctypes.c_int * 16)(
+            0, 0, signal.SIGURG, _SIGEV_THREAD_ID, threading.get_native_id()
+        )
+        self._timer = ctypes.c_void_p()
+        if library.timer_create(time.CLOCK_THREAD_CPUTIME_ID, event, ctypes.byref(self._timer)):
+            raise OSError("no timer")
+        self._set_time, self._times = library.timer_settime, (ctypes.c_long * 4)()
+        self._pid = os.getpid()
+
+    def _arm(self, cpu_us: int) -> None:
+        """For one signal, so that a script which takes the signal later gets no stream of them."""
+        self._times[2], self._times[3] = divmod(cpu_us * 1000, 10**9)
+        self._set_time(self._timer, 0, self._times, None)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if self._listener is not None and frame is not None and self._pid == os.getpid():
+            self._arm(self._listener(frame))
+
+
+def _is_safe() -> bool:
+    if sys.platform != "linux" or sys.maxsize < 2**32:
+        return False
+    system = os.uname()
+    version = tuple(map(int, re.findall(r"\d+", system.release)[:2]))
+    return system.machine in _SAFE_FROM_KERNEL and version >= _SAFE_FROM_KERNEL[system.machine]
+
+
+CPU_TIMER = CpuTimer()
