@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from random import Random
 
-_RUN_MS = 4000
-_SAVE_MS_PER_MEGABYTE = 1.0  # roughly; it only sizes the run
+_RUN_MS = 3500
+_SAVE_MS_PER_MEGABYTE, _PIPE_MS_PER_MEGABYTE = 1.5, 7.0  # roughly; they only size a run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,9 +105,11 @@ def few_shards(rng: Random, plan: Plan) -> tuple[Plan, Answer]:
 
 
 def hand_over(rng: Random, plan: Plan) -> tuple[Plan, Answer]:
-    plan = replace(plan, workers=rng.randint(1, 2), batch_megabytes=rng.randint(30, 70))
+    plan = replace(plan, workers=rng.randint(1, 2), batch_megabytes=rng.randint(8, 20))
     answer = Answer(("input", "transfer"), "training", "hand_over")
-    return _lasting(replace(plan, accumulation=1), 3 * plan.batch_megabytes), answer
+    return _lasting(
+        replace(plan, accumulation=1), _PIPE_MS_PER_MEGABYTE * plan.batch_megabytes
+    ), answer
 
 
 def logging(rng: Random, plan: Plan) -> tuple[Plan, Answer]:

@@ -28,7 +28,7 @@ class Marked:
 def mark(truth: dict[str, Any], summary: dict[str, Any], stopwatch_share: float | None) -> Marked:
     plan, answer = truth["plan"], truth["answer"]
     top = next((f for f in summary["findings"] if f["pattern"] != "warm_up"), {})
-    lines = {(Path(hot["file"]).name, hot["line"]): hot for hot in top.get("hot_lines") or []}
+    lines = {f"{Path(hot['file']).name}:{hot['line']}": hot for hot in top.get("hot_lines") or []}
     said = {key: top.get(key) for key in ("activity", "limit", "devices")}
     said |= {"verdict": summary["verdict"], "line": next(iter(lines), None)}
     said["steps"] = summary["devices"][0]["iterations"]
@@ -46,7 +46,7 @@ def mark(truth: dict[str, Any], summary: dict[str, Any], stopwatch_share: float 
         right["Limit"] = said["limit"] == answer["limit"]
     error_points = None
     if answer["line"]:
-        line = tuple(answer["line"])
+        line = "{}:{}".format(*answer["line"])
         right["Line"] = said["line"] == line
         if stopwatch_share is not None:
             error_points = 100 * (lines.get(line, {"share": 0})["share"] - stopwatch_share)

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tempfile
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,6 +15,12 @@ PLAN = SimpleNamespace(**json.loads(Path(sys.argv[1]).read_text())["plan"])
 STOPWATCH = Path(sys.argv[1]).with_name("stopwatch.txt")
 BATCH = PLAN.batch_size
 BATCHES = PLAN.epoch_steps * PLAN.accumulation
+IMPORTS = {
+    "trainer": ["transformers.trainer"],
+    "lightning": ["lightning", "torch._dynamo"],
+    "accelerate": ["accelerate", "torch._dynamo"],
+    "grain": ["grain", "jax"],
+}
 
 if PLAN.framework != "grain":
     import torch
@@ -227,8 +234,18 @@ def grain(scratch):
         float(loss)
 
 
+def wait_for_turn():
+    """The rig lets two jobs import and exit side by side, and one at a time train."""
+    print("waiting for my turn", flush=True)
+    sys.stdin.readline()
+
+
 if __name__ == "__main__":
+    for module in IMPORTS.get(PLAN.framework, ["torch._dynamo"]):
+        import_module(module)
+    wait_for_turn()
     if PLAN.one_core:
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     with tempfile.TemporaryDirectory() as folder:
         globals()[PLAN.framework](folder)
+    wait_for_turn()
