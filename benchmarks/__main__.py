@@ -7,7 +7,7 @@ import time
 import traceback
 from contextlib import redirect_stdout
 
-from .speed import commands, dashboard, following, loading, machine, recorder
+from .speed import commands, dashboard, loading, machine, recorder
 from .speed.peers import PeerUnavailable
 from .speed.table import Line, markdown, unmeasured
 
@@ -25,7 +25,6 @@ ROWS = {
     "ranks": dashboard.ranks,
     "many-ranks": dashboard.many_ranks,
     "review": loading.review,
-    "follow": following.day_of_ranks,
     "recorder": recorder.recorder,
 }
 

@@ -12,7 +12,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from .kinds import KINDS, truth
+from .kinds import KINDS, SECONDS, truth
 from .marking import DONE_FILE, STOPWATCH_FILE, TRUTH_FILE, mark_folder, report
 
 _CORES = 2
@@ -30,11 +30,12 @@ def main() -> int:
     parser.add_argument("--python", default=sys.executable, help="one that has the frameworks")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--runs", type=int, default=2 * KINDS)
+    parser.add_argument("--seconds", type=float, default=SECONDS, help="of training in each")
     options = parser.parse_args()
     if options.action == "record":
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:_CORES])
         seeds = range(options.first_seed, options.first_seed + options.runs)
-        folders = _unfinished(seeds, options.folder.resolve())
+        folders = _unfinished(seeds, options.seconds, options.folder.resolve())
         for first in range(0, len(folders), _CORES):
             _record(folders[first : first + _CORES], options.python)
         return 0 if all((folder / DONE_FILE).exists() for folder in folders) else 1
@@ -76,10 +77,10 @@ def _reaches_its_pause(job: subprocess.Popen[str]) -> bool:
     return any("waiting for my turn" in line for line in job.stdout)
 
 
-def _unfinished(seeds: range, output: Path) -> list[Path]:
+def _unfinished(seeds: range, seconds: float, output: Path) -> list[Path]:
     """Their folders, each emptied but for its plan."""
     folders = []
-    for planned in map(truth, seeds):
+    for planned in (truth(seed, seconds) for seed in seeds):
         folder = output / str(planned["name"])
         if not (folder / DONE_FILE).exists():
             shutil.rmtree(folder, ignore_errors=True)

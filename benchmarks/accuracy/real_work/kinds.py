@@ -4,13 +4,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from random import Random
 
-_RUN_MS = 3500
 _SAVE_MS_PER_MEGABYTE, _PIPE_MS_PER_MEGABYTE = 1.5, 7.0  # roughly; they only size a run
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     framework: str  # a function of train.py
+    seconds: float  # of training, roughly
     step_ms: float
     batch_size: int
     accumulation: int = 1
@@ -41,7 +41,7 @@ class Answer:
 
 def _lasting(plan: Plan, step_ms: float) -> Plan:
     """With as many steps of this length as fill the run."""
-    return replace(plan, epoch_steps=max(30, round(_RUN_MS / step_ms)) // plan.epochs)
+    return replace(plan, epoch_steps=max(30, round(1000 * plan.seconds / step_ms)) // plan.epochs)
 
 
 def _loading(rng: Random, plan: Plan, cost: str, workers: int, step_load_ms: float) -> Plan:
@@ -148,16 +148,17 @@ _KINDS = [
     )
     for framework in frameworks.split()
 ]
-KINDS = len(_KINDS)
+KINDS, SECONDS = len(_KINDS), 3.5
 
 
-def truth(seed: int) -> dict[str, object]:
+def truth(seed: int, seconds: float = SECONDS) -> dict[str, object]:
     rng = Random(seed)
     plant, framework = _KINDS[seed % KINDS]
     plan, answer = plant(
         rng,
         Plan(
             framework=framework,
+            seconds=seconds,
             step_ms=rng.uniform(20, 40),
             batch_size=rng.choice([4, 8, 16]),
             accumulation=1 if framework == "grain" else rng.choice([1, 1, 2, 4]),

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 import numpy as np
@@ -67,10 +67,10 @@ def report(runs: Sequence[Marked]) -> str:
     questions = dict.fromkeys(question for run in runs for question in run.right)
     results = [(q, share([run.right[q] for run in runs if q in run.right])) for q in questions]
     sections = [f"{len(runs)} runs.", table(["Question", "Right"], results)]
-    if errors := [abs(r.share_error_points) for r in runs if r.share_error_points is not None]:
+    if errors := [r.share_error_points for r in runs if r.share_error_points is not None]:
         sections.append(
-            f"A line's share is off by {median(errors):.1f} points in the median, "
-            f"and by {max(errors):.1f} at most."
+            f"A line's share is off by {median(map(abs, errors)):.1f} points in the median, "
+            f"and by {max(map(abs, errors)):.1f} at most. The mean error is {mean(errors):+.1f}."
         )
     misses = [
         (
