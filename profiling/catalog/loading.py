@@ -69,7 +69,7 @@ def merge_and_store(source: RunSource, readings: Sequence[Reading], key: str | N
     if key is not None:
         facts = {device.id: device.facts for device in run.devices}
         # run.json is read each time, so that editing it costs no profile's reading.
-        notices = tuple(n for n in run.notices if getattr(n, "code", None) != "bad_notes")
+        notices = tuple(n for n in run.notices if n.code != "bad_notes")
         write_entry(key, Entry(facts, long_tables(run.devices), notices, failures_in(readings)))
     return run
 
@@ -87,7 +87,7 @@ def fail_again(source: RunSource, failures: Mapping[str, list[str]], label: str 
 
 
 def _failures_of(reading: Reading) -> list[str]:
-    return [str(n) for n in reading.notices if getattr(n, "code", None) == "unreadable"]
+    return [str(n) for n in reading.notices if n.code == "unreadable"]
 
 
 def run_key(source: RunSource, fetch_label: str | None) -> str:

@@ -55,7 +55,7 @@ def write_entry(key: str, entry: Entry) -> None:
             name: {"rows": len(table), "dtypes": table.dtypes.astype(str).to_dict()}
             for name, table in entry.tables.items()
         },
-        "notices": [(getattr(notice, "code", "damaged"), notice) for notice in entry.notices],
+        "notices": [(notice.code, notice) for notice in entry.notices],
         "failures": entry.failures,
     }
     # Values that Parquet cannot hold are read anew each time.
