@@ -13,8 +13,12 @@ from profiling.catalog import Catalog, buckets
 from profiling.demo import msprof
 from profiling.demo.kineto import Capture, write_traces
 from profiling.demo.recording import write_recording
+from tests.apps import opened, shown
 from tests.catalog.object_store import pointed_at, running_s3, upload
 from tests.catalog.profiles import timelines, write_run
+
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -77,12 +81,20 @@ def test_the_commands_take_a_bucket(cli, s3, bucket, tmp_path):
         "compare {0}/a {0}/b",
         "check {0}/a --max-wait 5",
         "whatif {0}/a --workers 8",
+        "query --dir {0}/ascend",
     ):
         local = cli(*command.format(tmp_path / "runs").split())
         assert local[1] and cli(*command.format(url).split())[:2] == local[:2], command
     assert cli("index", url)[1].startswith("Indexed 3 runs")
     assert cli("report", url, "--output", tmp_path / "review.md")[0] == 0
     assert "ascend" in (tmp_path / "review.md").read_text()
+
+
+@pytest.mark.parametrize("page", ["overview", "review"])
+def test_the_dashboard_takes_a_bucket(s3, bucket, tmp_path, cache, page):
+    url = upload(s3, write_run(tmp_path, steps=60), f"s3://{bucket}/runs/resnet/first")
+    text = shown(opened(url.removesuffix("/resnet/first"), page))
+    assert "for data" in text and str(cache) not in text
 
 
 def test_only_needed_files_are_fetched_and_not_again(cli, s3, bucket, tmp_path, fetched):
