@@ -13,7 +13,6 @@ _PLACES = np.array(["loader", "model", "optimizer", "collective", "host", "host"
 _ACTIVITIES = np.array(["training", "evaluation", "checkpoint"], dtype=object)
 # A fetch hangs if it has taken this long, and this many times a slow one of the same job.
 _HANG_S, _HANG_AT_START_S, _HANG_FACTOR = 3.0, 10.0, 3
-_REPORT_AGE_US = 3_000_000  # a live worker reports every second
 _TAKING_TURNS = 0.5  # of one core, by threads that share Python's lock
 
 
@@ -197,12 +196,13 @@ def _hang(log: Log, calls: Calls, waits_ms: Floats, ids: LoaderIds) -> dict[str,
     if returned_us > start_us + 1 or at_us - start_us < least_s * 1e6:
         return None
     times = log["worker_time"]
-    stuck = (times["loader"] == loader) & (times["worker"] >= 0) & (times["frame"] >= 0)
-    stuck = times.where(stuck & (times["end_us"] >= at_us - _REPORT_AGE_US))
-    stuck = stuck.where(~np.isnan(stuck["busy_since_us"]))
+    since = (times["loader"] == loader) & (times["worker"] >= 0) & (times["end_us"] > start_us)
+    times = times.where(np.flatnonzero(since)[::-1])
+    latest = times.where(np.unique(times["worker"], return_index=True)[1])
+    stuck = latest.where((latest["frame"] >= 0) & ~np.isnan(latest["busy_since_us"]))
     worker, frames = None, last.ints("frame")
-    if len(stuck):  # the one that has been on its batch longest, as it last reported
-        stuck = stuck.where(np.lexsort((-stuck["end_us"], stuck["busy_since_us"]))[:1])
+    if len(stuck):  # the one that has been on its batch longest
+        stuck = stuck.where([stuck["busy_since_us"].argmin()])
         worker, frames = stuck["worker"][0], stuck.ints("frame")
     return _stop(log, "hang", loader, worker, at_us - start_us, frames, ids)
 
