@@ -1,5 +1,7 @@
 import json
 
+import pandas as pd
+
 from profiling.demo import mindspore as write
 from profiling.readers.discovery import discover
 from tests.readers.mindspore.profiles import load, only_device, timeline
@@ -89,3 +91,15 @@ def test_a_rank_that_repeats_is_another_run(tmp_path):
     write_process(tmp_path, 0, 20250101120000000)
     write_process(tmp_path, 0, 20250102120000000)
     assert len(discover(tmp_path)[0]) == 2
+
+
+def test_ranks_with_different_files_keep_their_own_columns(tmp_path):
+    for rank in range(4):
+        for folder in (tmp_path / "all", tmp_path / f"alone_{rank}"):
+            write.write_sink_mode(folder, timeline(10 + rank, seed=rank), rank=rank)
+            if rank != 2:
+                write.write_step_trace(folder, timeline(10 + rank, seed=rank), rank=rank)
+    for device in load(tmp_path / "all").devices:
+        alone = only_device(tmp_path / f"alone_{device.id}")
+        pd.testing.assert_frame_equal(device.iterations, alone.iterations, check_like=True)
+        pd.testing.assert_frame_equal(device.fetches, alone.fetches)

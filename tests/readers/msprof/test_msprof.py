@@ -294,3 +294,12 @@ def test_ranks_that_only_the_clusters_log_lists_are_found(tmp_path):
     remove(tmp_path, "PROF_*/device_1")
     with rows_only_in_the_log(tmp_path / "sqlite/cluster_rank.db", "ClusterRank"):
         assert [device.id for device in read_run(tmp_path).devices] == [0, 1, 2]
+
+
+def test_hidden_communication_and_its_pauses_are_given_apart(tmp_path):
+    write_cluster(tmp_path, timelines(), imported=False)
+    steps = model_steps(read_run(tmp_path).devices[0])
+    # The writer hides a collective behind three tenths of compute, and pauses for one tenth.
+    hidden_ms = steps["communication_total_ms"] - steps["communication_ms"]
+    np.testing.assert_allclose(hidden_ms, 0.3 * steps["compute_ms"], rtol=1e-3)
+    np.testing.assert_allclose(steps["communication_interval_ms"], hidden_ms / 3, rtol=1e-3)
