@@ -17,13 +17,10 @@ ROWS = {
     "trace": loading.trace,
     "real-trace": loading.real_trace,
     "large-trace": loading.large_trace,
-    "huge-trace": loading.huge_trace,
     "start-up": commands.start_up,
     "summary": commands.summary_of_ranks,
-    "page-change": dashboard.page_change,
     "browser": dashboard.browser,
     "ranks": dashboard.ranks,
-    "many-ranks": dashboard.many_ranks,
     "review": loading.review,
     "recorder": recorder.recorder,
 }

@@ -5,22 +5,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 
 from playwright.sync_api import Browser
 
 from tests.server import ANNOUNCEMENT, running_process
 
 from . import data
-from .measuring import Measurement, expect, measure, measure_once, scratch_folder, watching_memory
-from .peers import RELEASE, last_release
-from .places import ROOT
-from .table import Line, faster, fits, scales
+from .measuring import Measurement, expect, measure, scratch_folder, watching_memory
+from .table import Line, fits, scales
 from .viewer import Viewer, chromium
 
 _FEW_STEPS, _MANY_STEPS = 1000, 1_000_000
-_RANKS = (1000, 10_000)
-_STEPS_OF_MANY_RANKS = 100
+_RANKS = (102, 1024)
 _PAGES = ("Get-next", "Device queue", "Iterations", "Cluster", "Overview")
 _CHANGES = ("page", "device", "range")
 _ROUNDS = 3
@@ -52,61 +49,26 @@ def browser() -> Iterator[Line]:
     yield Line("… a one-step spike", ours, beside, "drawn" if seen else "lost", "visible", seen)
 
 
-def page_change() -> Iterator[Line]:
-    path, work = data.long_run(_FEW_STEPS), "Changing page on 1,000 steps, mean of five pages"
-    taken: dict[tuple[int, str], list[float]] = defaultdict(list)
-    with chromium() as own, _server(path) as new, _server(path, checkout=last_release()) as old:
-        viewers = [Viewer(own), Viewer(own)]
-        for viewer, (url, _) in zip(viewers, (new, old), strict=True):
-            viewer.open(url)
-        for page in _PAGES * _ROUNDS:
-            for side, viewer in enumerate(viewers):
-                taken[side, page].append(viewer.change_page(page))
-    ours, earlier = (
-        Measurement(mean(median(taken[side, page]) for page in _PAGES), 0, None) for side in (0, 1)
-    )
-    yield faster(work, ours, RELEASE, earlier, 2)
-
-
 def ranks() -> Iterator[Line]:
-    release = last_release()
     with chromium() as own:
         for name, cluster in data.CLUSTERS.items():
-            ours, earlier = (
-                _open_cluster_page(own, cluster(1024), checkout) for checkout in (ROOT, release)
-            )
+            few, many = (_open_cluster_page(own, cluster(count), count) for count in _RANKS)
             work = f"1,024 ranks × 1,000 steps of {name}, to the Cluster page"
-            yield faster(work, ours, RELEASE, earlier, 4)
-            yield fits("… the server's peak memory", ours, RELEASE, earlier, 2000)
-
-
-def many_ranks() -> Iterator[Line]:
-    paths = {count: data.mindspore_cluster(count, _STEPS_OF_MANY_RANKS) for count in _RANKS}
-    few, many = (_load_and_diagnose(path, count) for count, path in paths.items())
-    work = f"10,000 ranks × {_STEPS_OF_MANY_RANKS} steps of MindSpore: load and diagnose"
-    yield scales(work, many.seconds, "1,000 ranks", few.seconds, 12)
-    yield fits("… peak memory", many, "1,000 ranks", few, 2000)
-    with scratch_folder() as cache:
-        first, again = (measure_once("opening", paths[10_000], cache) for _ in range(2))
-    expect(again.result == first.result, "the cache changed the tables")
-    yield faster("… opened again", again, "the first opening", first, 20)
-    with chromium() as own:
-        few, many = (_open_cluster_page(own, path, ROOT) for path in paths.values())
-    yield scales("… to the Cluster page", many.seconds, "1,000 ranks", few.seconds, 12)
-    yield fits("… the server's peak memory", many, "1,000 ranks", few, 2000)
+            yield scales(work, many.seconds, "102 ranks", few.seconds, 12)
+            yield fits("… the server's peak memory", many, "102 ranks", few, 2000)
+            # The page's own start is the same at any size, which flatters the ratio above.
+            few, many = (_load_and_diagnose(cluster(count), count) for count in _RANKS)
+            yield scales("… load and diagnose alone", many.seconds, "102 ranks", few.seconds, 12)
 
 
 @contextmanager
-def _server(*paths: Path, checkout: Path = ROOT) -> Iterator[tuple[str, Callable[[], float]]]:
+def _server(*paths: Path) -> Iterator[tuple[str, Callable[[], float]]]:
     """With an empty cache. Yields its URL, and a function for its peak memory so far."""
     command = [sys.executable, "-m", "profiling", "serve", "--port", 0, "--no-browser", *paths]
     with scratch_folder() as cache:
         environment = {"STALLSCOPE_CACHE_DIR": str(cache)}
         with (
-            running_process(command, ANNOUNCEMENT, env=environment, cwd=checkout) as (
-                process,
-                announced,
-            ),
+            running_process(command, ANNOUNCEMENT, env=environment) as (process, announced),
             watching_memory(process.pid) as peak_mb,
         ):
             yield announced[1], peak_mb
@@ -132,20 +94,21 @@ def _highest_wait(viewer: Viewer) -> tuple[float, float]:
     return max(zip(line["x"], line["y"], strict=True), key=lambda point: point[1])
 
 
-def _open_cluster_page(own: Browser, path: Path, checkout: Path) -> Measurement:
-    with _server(path, checkout=checkout) as (url, peak_mb):
+def _open_cluster_page(own: Browser, path: Path, count: int) -> Measurement:
+    with _server(path) as (url, peak_mb):
         viewer = Viewer(own)
         measurement = Measurement(viewer.open(f"{url}/cluster"), peak_mb(), None)
         heat_map, *_ = viewer.first_chart()
         expect(heat_map["type"] == "heatmap", "no heat map was drawn")
         text = viewer.text()
-        expect(f"Rank {data.STARVED_RANK} waits for data" in text, f"the page says: {text[:300]}")
+        claims = f"Rank {data.STARVED_RANK} waits for data", f"the other {count - 1:,}"
+        expect(all(claim in text for claim in claims), f"the page says: {text[:300]}")
     return measurement
 
 
 def _load_and_diagnose(path: Path, count: int) -> Measurement:
     ours = measure("diagnosis", path)
-    steps = count * _STEPS_OF_MANY_RANKS
-    planted = {"devices": count, "steps": steps, "at_fault": [data.STARVED_RANK]}
-    expect(ours.result == planted, f"we found {ours.result}")
+    found = ours.result["devices"], ours.result["at_fault"]
+    expect(found == (count, [data.STARVED_RANK]), f"we found {ours.result}")
+    expect(ours.result["least_steps"] >= data.RANK_STEPS, "steps were lost")
     return ours

@@ -108,12 +108,12 @@ def repeated_real_trace(megabytes: int) -> Path:
     return generated(f"real-trace-{megabytes}-mb", write)
 
 
-def mindspore_cluster(ranks: int, steps: int = RANK_STEPS) -> Path:
+def mindspore_cluster(ranks: int) -> Path:
     def write(folder: Path) -> None:
-        for rank, timeline in enumerate(_one_rank_starved(ranks, steps)):
+        for rank, timeline in enumerate(_one_rank_starved(ranks)):
             _write_whole_rank(folder / "profiler", timeline, rank)
 
-    return generated(f"mindspore-{ranks}-ranks-{steps}-steps", write)
+    return generated(f"mindspore-{ranks}-ranks", write)
 
 
 def msprof_cluster(ranks: int) -> Path:
@@ -139,8 +139,8 @@ def many_runs(count: int) -> Path:
     return generated(f"runs-{count}", write)
 
 
-def _one_rank_starved(ranks: int, steps: int = RANK_STEPS) -> list[Timeline]:
-    rng, shape = np.random.default_rng(3), (ranks, steps)
+def _one_rank_starved(ranks: int) -> list[Timeline]:
+    rng, shape = np.random.default_rng(3), (ranks, RANK_STEPS)
     load_ms = jittered(rng, 110, shape, 0.01)
     load_ms[STARVED_RANK] *= 3
     return simulate(load_ms, jittered(rng, 56, shape, 0.015), workers=4, collective_ms=5)

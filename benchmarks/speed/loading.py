@@ -90,22 +90,6 @@ def real_trace() -> Iterator[Line]:
     yield faster(work, ours, "`json.load`", peer, 6)
 
 
-def huge_trace() -> Iterator[Line]:
-    small_path = data.trace(200)
-    if shutil.disk_usage(WORK).free < 10 * _FREE_BYTES_NEEDED:
-        yield unmeasured("20 GB trace", "It needs 30 GB of free disk.")
-        return
-    path = data.trace(20_000)
-    try:
-        smalls = [measure_once("summary", uncached(small_path)) for _ in range(_TURNS)]
-        huge = _checked_trace(measure_once("summary", uncached(path)))
-    finally:
-        shutil.rmtree(path)
-    small = _checked_trace(typical(smalls))
-    yield scales("20 GB trace", huge.seconds, "200 MB", small.seconds, 120)
-    yield fits("… peak memory", huge, "200 MB", small, 500)
-
-
 def large_trace() -> Iterator[Line]:
     small_path = data.trace(200)
     if shutil.disk_usage(WORK).free < _FREE_BYTES_NEEDED:

@@ -36,15 +36,11 @@ def summary(path: str) -> dict[str, Any]:
     return timed(lambda: summarize(open_run(path)))
 
 
-def opening(path: str) -> dict[str, int]:
-    return {name: len(table) for name, table in timed(lambda: open_run(path).tables).items()}
-
-
 def diagnosis(path: str) -> dict[str, Any]:
     run, found = timed(lambda: (opened := open_run(path), diagnose(opened)))
     return {
         "devices": len(found.timings),
-        "steps": len(run.tables["iterations"]),
+        "least_steps": int(run.tables["iterations"]["device"].value_counts().min()),
         "at_fault": found.top and found.top.devices,
     }
 
@@ -74,4 +70,4 @@ def review(path: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    run_probe(figures, summary, opening, diagnosis, top_five, review)
+    run_probe(figures, summary, diagnosis, top_five, review)

@@ -1,5 +1,6 @@
 """Puts the readings of a run's parts together: profiler cycles, and formats that share a device."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -101,9 +102,14 @@ def _join_cycles(cycles: list[_Cycle], repeats: list[_Cycle], notices: list[Noti
 
 
 def _is_later_profile(part: Part, first: Part) -> bool:
-    """One process may start the profiler several times, such as once per epoch."""
-    is_another = part.started > first.started or part.files[0].name == first.files[0].name
-    return part.worker is not None and part.worker == first.worker and is_another
+    """One process may start the profiler several times, such as once per epoch.
+
+    Names that differ in words, as before and after do, were meant to be kept apart.
+    """
+    names = {own.files[0].name for own in (part, first)}
+    is_alike = len({re.sub(r"[0-9]+", "", name) for name in names}) == 1
+    is_another = part.started > first.started or len(names) == 1
+    return part.worker is not None and part.worker == first.worker and is_alike and is_another
 
 
 def _one_after_another(cycles: list[tuple[Device, int]]) -> Device:

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pandas as pd
 
-from profiling import open_run
+from profiling import find_runs, open_run
 from profiling.demo import mindspore, msprof
 from profiling.demo.kineto import Capture, write_traces
 from profiling.model import Device
@@ -92,3 +92,11 @@ def test_a_profiler_that_one_process_starts_again_gives_more_steps_and_no_other_
     run = open_run(tmp_path)
     assert [device.iterations["iteration"].tolist() for device in run.devices] == [[*range(1, 9)]]
     assert [notice.code for notice in run.notices] == ["inferred"]
+
+
+def test_before_and_after_are_never_blended_though_one_process_wrote_both(tmp_path):
+    for seed, name in enumerate(("before.json", "after.json")):
+        *_, trace = write_traces(tmp_path / ".draft", timelines(2, steps=4, seed=seed))
+        trace.rename(tmp_path / name)
+    devices = [device for source in find_runs(tmp_path) for device in open_run(source).devices]
+    assert [len(device.iterations) for device in devices] == [4, 4]
