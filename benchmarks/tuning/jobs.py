@@ -34,6 +34,10 @@ def decode(index):
     return Image.open(io.BytesIO(_PHOTO.getvalue())).rotate(index % 30 + 1, Image.BICUBIC).width
 
 
+def thumbnail(index):
+    return Image.open(io.BytesIO(_PHOTO.getvalue())).resize((32, 32), Image.NEAREST).width
+
+
 def tokenise(index):
     count = 0
     for word in _WORDS:
@@ -88,6 +92,12 @@ class Shards(IterableDataset):
             yield from map(decode, range(1_000_000))
 
 
+class Model(torch.nn.Linear):
+    def forward(self, batch):
+        time.sleep(0.012)
+        return super().forward(batch)
+
+
 JOBS = {
     "photos": (Rows(decode), {"num_workers": 0}),
     "tokens": (Rows(tokenise), {"num_workers": 1}),
@@ -95,7 +105,7 @@ JOBS = {
     "store_and_decode": (Rows(read_and_decode), {"num_workers": 1}),
     "oversubscribed": (Rows(parse), {"num_workers": 12}),
     "one_shard": (Shards(), {"num_workers": 4}),
-    "healthy": (Rows(abs), {"num_workers": 1}),
+    "healthy": (Rows(thumbnail), {"num_workers": 1}),
     "short_epochs": (Rows(abs, 20 * BATCH), {"num_workers": 2, "worker_init_fn": open_index}),
     "retries": (Rows(read_with_retries), {"num_workers": 2}),
     "huge_batches": (Rows(clip), {"num_workers": 2, "collate_fn": list}),
@@ -106,11 +116,10 @@ def train(name, changes):
     """Yields after every step."""
     dataset, settings = JOBS[name]
     loader = DataLoader(dataset, BATCH, **settings | changes)
-    model = torch.nn.Linear(64, 8)
+    model = Model(64, 8)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     while True:
         for _ in loader:
-            time.sleep(0.012)
             optimizer.zero_grad()
             model(torch.ones(BATCH, 64)).square().mean().backward()
             optimizer.step()

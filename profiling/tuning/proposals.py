@@ -1,5 +1,6 @@
 """The settings that are worth a trial next, read from the recording of an earlier one."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.workers import limit_of
+from ..analysis.workers import limit_of, worker_time
 from ..diagnosis.replay import NO_GAIN, current_setup, judge, predict
 from ..errors import ProfileError
 from ..model import Device, Run, column
@@ -20,6 +21,7 @@ Changes = dict[str, int | bool]
 # Storage may not answer many workers as fast as a few, and a wrong guess costs memory.
 _MOST_GROWTH = 4
 _SAFE_WORKERS = 8
+_TIGHT_IDLE_SHARE = 0.15
 _SLOW_SHARE = NO_GAIN - 1
 _OWN_NAMES = {"num_workers": "workers", "pin_memory": "pinned_memory"}
 
@@ -41,6 +43,8 @@ def faster(trial: Trial, baseline: Trial) -> Iterator[Proposal]:
         {row["name"]: _for_supply(run, device, row, room) for row in rows},
         {row["name"]: _for_restarts(device, row) for row in rows},
         {row["name"]: _for_cores(device, row) for row in rows},
+        {row["name"]: _for_hand_over(run, device, row) for row in rows},
+        {row["name"]: _for_headroom(device, row, room) for row in rows},
         {row["name"]: _for_copies(device, row) for row in rows},
     ):
         if any(changes.values()):
@@ -89,10 +93,8 @@ def _for_supply(run: Run, device: Device, row: dict[str, Any], room: int | None)
     now, limit = int(row["workers"]), limit_of(device, row["id"])
     if limit is not None and limit.because == "threads" and _waits(device, row):
         return {"worker_threads": 1}
-    if limit is not None and limit.kind == "hand_over":  # without workers, nothing is handed over
-        with suppress(ProfileError):
-            gains = predict(run, device, workers=0, loader=row["id"]).speedup > NO_GAIN
-            return {"num_workers": 0} if gains and may_change_workers(row) else {}
+    if limit is not None and limit.kind == "hand_over":
+        return _for_hand_over(run, device, row)
     judgement = judge(run, device, row["id"])
     if judgement.first == "workers" and may_change_workers(row) and judgement.best:
         most = max(_MOST_GROWTH * now, judgement.best.current.cores or 0, _SAFE_WORKERS)
@@ -130,6 +132,26 @@ def _for_cores(device: Device, row: dict[str, Any]) -> Changes:
     if cores and crowded and may_change_workers(row) and _waits(device, row):
         return {"num_workers": cores}
     return {}
+
+
+def _for_hand_over(run: Run, device: Device, row: dict[str, Any]) -> Changes:
+    """Without workers nothing is handed over, which pays where that costs more than loading."""
+    if row["workers"] and may_change_workers(row):
+        with suppress(ProfileError):
+            if predict(run, device, workers=0, loader=row["id"]).low > 1:
+                return {"num_workers": 0}
+    return {}
+
+
+def _for_headroom(device: Device, row: dict[str, Any], room: int | None) -> Changes:
+    """Workers that only just keep up cause waits too short to tell from a hand-over."""
+    limit, shares = limit_of(device, row["id"]), worker_time(device, row["id"])
+    now = int(row["workers"])
+    if not (now and limit and shares and may_change_workers(row) and _waits(device, row)):
+        return {}
+    more = min(math.ceil(now / 4), now if room is None else room)
+    is_tight = limit.kind in ("cpu", "storage") and shares.idle < _TIGHT_IDLE_SHARE
+    return {"num_workers": now + more} if is_tight and more else {}
 
 
 def _for_copies(device: Device, row: dict[str, Any]) -> Changes:
