@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.workers import limit_of, worker_time
+from ..analysis.workers import limit_of, timed_workers, worker_time
 from ..diagnosis.replay import NO_GAIN, current_setup, judge, predict
 from ..errors import ProfileError
 from ..model import Device, Run, column
@@ -106,21 +106,28 @@ def _for_supply(run: Run, device: Device, row: dict[str, Any], room: int | None)
 
 def _for_restarts(device: Device, row: dict[str, Any]) -> Changes:
     """An iterable may rely on a fresh copy for each pass, so its workers are not kept."""
-    steps = device.iterations
-    if steps is None or not row["workers"] or row.get("persistent_workers") or row.get("iterable"):
+    steps, fetches = device.iterations, device.fetches
+    if steps is None or fetches is None or "epoch_start" not in steps:
+        return {}
+    if not row["workers"] or row.get("persistent_workers") or row.get("iterable"):
         return {}
 
     def later_ms(name: str) -> float:
         values = column(steps[1:], name)
         return 0.0 if values is None else float(np.nansum(values))
 
-    if row.get("activity") == "evaluation":
-        lost_ms = later_ms("evaluation_start_ms") + later_ms("evaluation_wait_ms")
-    else:
-        lost_ms = later_ms("loader_start_ms") - later_ms("evaluation_start_ms")
-        if "epoch_start" in steps:
-            first = steps[1:][steps[1:]["epoch_start"].fillna(False).astype(bool)]
-            lost_ms += float(first["wait_ms"].sum())
+    own = fetches[fetches["loader"] == row["id"]]
+    first_waits_ms = own.groupby("iteration")["wait_ms"].first()
+    start_ms = later_ms("evaluation_start_ms")
+    if row.get("activity") != "evaluation":
+        begins = steps["iteration"][steps["epoch_start"].fillna(False).astype(bool)]
+        first_waits_ms = first_waits_ms[first_waits_ms.index.isin(begins)]
+        start_ms = later_ms("loader_start_ms") - start_ms
+    # Kept workers, too, must first make a batch.
+    rows = timed_workers(device, row["id"])
+    work_ms = 0 if rows is None else rows[["running_ms", "queued_ms", "blocked_ms"]].sum().sum()
+    later_waits_ms = first_waits_ms[first_waits_ms.index > steps["iteration"].iloc[0]]
+    lost_ms = start_ms + float((later_waits_ms - work_ms / max(len(own), 1)).sum())
     wall_ms = later_ms("duration_ms") + later_ms("gap_ms")
     return {"persistent_workers": True} if lost_ms > _SLOW_SHARE * wall_ms else {}
 
@@ -178,7 +185,9 @@ def _proposal(trial: Trial, baseline: Trial, changes: Settings) -> Proposal:
         shared: Changes = {}
         for own in changes.values():
             shared |= {name: max(value, shared.get(name, value)) for name, value in own.items()}
-        if not all(map(may_change_workers, rows)):
+        # An evaluation that could do with fewer workers must not take them from training.
+        training = changes.get(rows[0]["name"], {}).get("num_workers", rows[0]["workers"])
+        if shared.get("num_workers", training) < training or not all(map(may_change_workers, rows)):
             shared.pop("num_workers", None)
         changes = {row["name"]: shared for row in rows}
 

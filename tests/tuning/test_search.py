@@ -15,7 +15,7 @@ from profiling.wording.tuning import conclusion, trial_line
 
 @pytest.fixture
 def tuned(tmp_path, monkeypatch):
-    def run(load_ms, crashes_from=99, room=None, interrupt_after=None):
+    def run(load_ms, crashes_from=99, room=None, interrupt_after=None, trainer=None):
         """`load_ms` gives a batch's time for a number of workers. The script has 2."""
         interrupts = Interrupts()
 
@@ -24,6 +24,8 @@ def tuned(tmp_path, monkeypatch):
             folder, pulse = tmp_path / f"start-{number:03}", Pulse()
             job = Job(workers=workers, cores=64, epochs=1, epoch_steps=120, checkpoint_ms=1)
             write_job(folder, Job(**vars(job) | {"load_ms": load_ms(workers), "seed": number}))
+            with next(folder.glob("*.jsonl")).open("a") as file:
+                print(json.dumps({"event": "facts", "trainer": trainer}), file=file)
             fetches = open_run(folder).devices[0].fetches
             for start_ms in fetches["start_ms"][fetches["loader"] == 0]:
                 pulse.add(f'{start_ms / 1000} train 0 "train"')
@@ -68,6 +70,15 @@ def test_it_ends_at_the_fewest_workers_that_feed_the_job(tuned, tmp_path):
     first, second, *_ = trials_beside(tuning.trials[0].recording)
     assert (first.workers, first.measured, second.workers) == (2, 1, 6)
     assert second.predicted == pytest.approx(second.measured, rel=0.1)
+
+
+def test_trainers_loaders_share_one_setting_in_its_own_words(tuned):
+    tuning = tuned(lambda workers: 330, trainer="Trainer")
+
+    lines = conclusion(tuning)
+    assert lines[2:4] == ["In TrainingArguments:", "    dataloader_num_workers=6,"]
+    for trial in tuning.trials[1:]:
+        assert len({own["num_workers"] for own in trial.settings.values()}) == 1
 
 
 def test_a_healthy_job_is_left_alone_after_one_trial(tuned):
