@@ -28,6 +28,14 @@ class _Batches(Dataset):
         return torch.ones(4, 8)
 
 
+class _Model(torch.nn.Linear):
+    """The planted compute lies inside it, or the recorder would see the loop's own work."""
+
+    def forward(self, batch: torch.Tensor, compute_ms: float) -> torch.Tensor:
+        spend(compute_ms)
+        return super().forward(batch)
+
+
 class _Epochs:
     """A sampler that numbers batches on through the epochs."""
 
@@ -46,7 +54,7 @@ def run_rank(job: Job, rank: int, folder: Path) -> dict[str, float]:
     warnings.simplefilter("ignore")  # more workers than cores is intended: they sleep
     os.environ["KINETO_LOG_LEVEL"] = "6"
     torch.set_num_threads(1)
-    model: torch.nn.Module = torch.nn.Linear(8, 1)
+    model: torch.nn.Module = _Model(8, 1)
     if job.ranks > 1:
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         torch.distributed.init_process_group(
@@ -94,8 +102,7 @@ def _train(
     for compute_ms in job.compute_ms[rank]:
         batch = next(batches)
         watch.got_batch()
-        loss = model(batch).sum()
-        spend(compute_ms)
+        loss = model(batch, compute_ms).sum()
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

@@ -7,6 +7,7 @@ import os
 import socket
 import socketserver
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -46,10 +47,8 @@ def log_gradients(model, times, path):
 
 def times_for(target_ms, work):
     """How often `work(1)` fits into the time."""
-    work(2)
-    began_s = time.perf_counter()
-    work(10)
-    return max(1, round(target_ms / (100 * (time.perf_counter() - began_s))))
+    least_s = min(timeit.repeat(lambda: work(3), number=1, repeat=5))
+    return max(1, round(3 * target_ms / (1000 * least_s)))
 
 
 class Store:
@@ -76,28 +75,41 @@ class Store:
         self._connection.recv(1)  # hot: read
 
 
-class Samples:
-    """An indexed dataset. Each sample adds its time in the hot line, and in all, to a file."""
+class Stopwatch:
+    """Adds a line to a file for each slowed batch: its time in the hot line, and in all."""
 
-    def __init__(self, count, cost, sample_ms, hot_share, scratch, stopwatch=None):
-        self._count, self._cost = count, None
+    def __init__(self, path):
+        self._file = os.open(path, os.O_WRONLY | os.O_APPEND)
+        self._began_s, self._hot_s = None, 0.0
+
+    def time(self, work, times):
+        began_s = time.perf_counter()
+        work(times)
+        self._hot_s += time.perf_counter() - began_s
+        self._began_s = self._began_s or began_s
+
+    def end_batch(self, batch):
+        if self._began_s:
+            os.write(self._file, b"%f %f\n" % (self._hot_s, time.perf_counter() - self._began_s))
+            self._began_s, self._hot_s = None, 0.0
+        return batch
+
+
+class Samples:
+    def __init__(self, count, cost, sample_ms, hot_share, scratch, stopwatch):
+        self._count, self._cost, self._stopwatch = count, None, stopwatch
         if cost == "read":
             self._cost, self._times = Store(Path(scratch, "store"), hot_share * sample_ms), 1
         elif cost:
             self._cost = {"decode": decode, "tokenise": tokenise}[cost]
             self._times = times_for(hot_share * sample_ms, self._cost)
         self._other_times = times_for((1 - hot_share) * sample_ms, augment)
-        self._stopwatch = stopwatch and os.open(stopwatch, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 
     def __len__(self):
         return self._count
 
     def __getitem__(self, index):
         if self._cost:
-            began_s = time.perf_counter()
-            self._cost(self._times)
-            hot_s = time.perf_counter() - began_s
+            self._stopwatch.time(self._cost, self._times)
             augment(self._other_times)
-            if self._stopwatch:
-                os.write(self._stopwatch, b"%f %f\n" % (hot_s, time.perf_counter() - began_s))
         return {"x": np.full(FEATURES, index % 7, np.float32), "labels": np.float32(index % 2)}

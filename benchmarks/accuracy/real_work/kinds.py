@@ -161,7 +161,7 @@ def truth(seed: int, seconds: float = SECONDS) -> dict[str, object]:
             seconds=seconds,
             step_ms=rng.uniform(20, 40),
             batch_size=rng.choice([4, 8, 16]),
-            accumulation=1 if framework == "grain" else rng.choice([1, 1, 2, 4]),
+            accumulation=1 if framework in ("grain", "ddp") else rng.choice([1, 1, 2, 4]),
             slow_rank=rng.randint(0, 1) if framework == "ddp" else 0,
         ),
     )

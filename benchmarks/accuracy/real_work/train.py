@@ -12,7 +12,7 @@ import costs
 import numpy as np
 
 PLAN = SimpleNamespace(**json.loads(Path(sys.argv[1]).read_text())["plan"])
-STOPWATCH = Path(sys.argv[1]).with_name("stopwatch.txt")
+STOPWATCH = costs.Stopwatch(Path(sys.argv[1]).with_name("stopwatch.txt"))
 BATCH = PLAN.batch_size
 BATCHES = PLAN.epoch_steps * PLAN.accumulation
 IMPORTS = {
@@ -65,17 +65,20 @@ def datasets(scratch, slowed=True):
     return samples(BATCHES, "training"), samples(PLAN.evaluation_batches, "evaluation")
 
 
-def with_frames(samples):
-    """NumPy arrays are pickled through a pipe, where tensors would go by shared memory."""
-    return default_collate(samples) | {"frames": np.zeros(PLAN.batch_megabytes * 2**20, np.uint8)}
+def collate(samples):
+    batch = default_collate(samples)
+    if PLAN.batch_megabytes:  # NumPy arrays are pickled through a pipe, unlike tensors
+        batch["frames"] = np.zeros(PLAN.batch_megabytes * 2**20, np.uint8)
+    return STOPWATCH.end_batch(batch)
 
 
 def loaders(training, validation):
     data = OneShard(training) if PLAN.one_shard else training
-    collate = with_frames if PLAN.batch_megabytes else None
     own = PLAN.slow_activity == "training"
     first = DataLoader(data, BATCH, num_workers=PLAN.workers * own, collate_fn=collate)
-    return first, DataLoader(validation, BATCH, num_workers=PLAN.workers * (not own))
+    return first, DataLoader(
+        validation, BATCH, num_workers=PLAN.workers * (not own), collate_fn=collate
+    )
 
 
 def after_step(model, scratch, slowed=True):
@@ -115,7 +118,7 @@ def plain(scratch):
 
 
 def get_batch(samples, first):
-    return default_collate([samples[index] for index in range(first, first + BATCH)])
+    return collate([samples[index] for index in range(first, first + BATCH)])
 
 
 def function(scratch):
@@ -208,7 +211,7 @@ def trainer(scratch):
         use_cpu=True,
         disable_tqdm=True,
     )
-    Trainer(Net(), arguments, default_collate, *datasets(scratch)).train()
+    Trainer(Net(), arguments, collate, *datasets(scratch)).train()
 
 
 def grain(scratch):
@@ -228,6 +231,7 @@ def grain(scratch):
     float(step(weights, x)[1])
     times = costs.times_for(PLAN.step_ms, lambda n: [float(step(weights, x)[1]) for _ in range(n)])
     dataset = grain.MapDataset.source(datasets(scratch)[0]).repeat(PLAN.epochs).batch(BATCH)
+    dataset = dataset.map(STOPWATCH.end_batch)
     for batch in dataset.to_iter_dataset(grain.ReadOptions(PLAN.workers, 4)):
         for _ in range(times):
             weights, loss = step(weights, batch["x"])
