@@ -1,5 +1,8 @@
 """Which line or operator takes the time?"""
 
+from pathlib import PurePath
+from typing import Any
+
 import pandas as pd
 import streamlit as st
 
@@ -23,20 +26,28 @@ device = view.device
 own_losses = [finding for finding in view.diagnosis.losses if finding.concerns(device.id)]
 
 
+def loader_name(row: dict[Any, Any]) -> str:
+    made = pd.notna(row.get("file")) and pd.notna(row.get("line"))
+    where = f"made at {PurePath(row['file']).name}:{row['line']:.0f}" if made else row["name"]
+    return f"{row['activity'].capitalize()} loader, {where}"
+
+
 def pick_subject() -> int | None:
     """A loader's id, or None for the training loop. The top finding's is preselected."""
     loaders = [] if device.loaders is None else device.loaders.to_dict("records")
-    names = {row["id"]: f"{row['name']} ({row['activity']})" for row in loaders}
+    names = {row["id"]: loader_name(row) for row in loaders}
+    if len(set(names.values())) < len(names):
+        names = {id_: f"{name} (id {id_})" for id_, name in names.items()}
     default = next(iter(names), LOOP)
     if own_losses:
         top = own_losses[0]
         default = LOOP if top.cause != "input" else top.loader if top.loader in names else default
     subject = link.pick(
         "loader",
-        "Loader",
+        "Lines of",
         [*names, LOOP],
         default,
-        format_func=lambda id_: names.get(id_, "None: the training loop itself"),
+        format_func=lambda id_: names.get(id_, "The training loop itself"),
         width=420,
     )
     return None if subject == LOOP else int(subject)

@@ -74,10 +74,19 @@ def long_gaps_table(device: Device, steps: Steps, gaps: Sequence[SlowStep]) -> p
             "Before step": [step.iteration for step in gaps],
             "Gap (ms)": [step.gap_ms for step in gaps],
             "Over the usual gap (ms)": [step.excess_ms for step in gaps],
-            "Cause": [step_cause(step, steps.sees_accelerator) for step in gaps],
+            "Cause": [_gap_cause(steps, step) for step in gaps],
         }
     )
     return without_unknown_columns(table)
+
+
+def _gap_cause(steps: Steps, step: SlowStep) -> str:
+    row = steps.table.iloc[int((steps.numbers == step.iteration).argmax())]
+    spent_ms = {name: row.get(f"{name}_ms") for name in ("evaluation", "checkpoint")}
+    known_ms = {name: float(ms) for name, ms in spent_ms.items() if pd.notna(ms)}
+    if sum(known_ms.values()) > step.excess_ms / 2:
+        return " and ".join(name for name, ms in known_ms.items() if ms > step.excess_ms / 10)
+    return step_cause(step, steps.sees_accelerator)
 
 
 def longest_waits_table(fetches: pd.DataFrame, count: int = 10) -> pd.DataFrame:

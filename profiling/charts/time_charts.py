@@ -105,7 +105,7 @@ def time_chart(split: Split, findings: Sequence[Finding] = (), height: int = 280
         showlegend=False,
     )
     if width > 1:
-        _add_spikes(figure, split, len(starts), float(mean_ms.max()))
+        _add_spikes(figure, split, mean_ms, starts)
     local = [
         f for f in findings if np.isin(filled, (f.steps - first) // width).mean() < _NEARLY_ALL
     ]
@@ -227,10 +227,12 @@ def _add_stack(figure: go.Figure, split: Split, width: int, names: dict[str, str
             )
 
 
-def _add_spikes(figure: go.Figure, split: Split, stretches: int, highest_ms: float) -> None:
-    """Steps that a mean would hide: above every bar, and far above other stretches' longest."""
-    rows = peak_rows(split.span_ms, stretches)
+def _add_spikes(figure: go.Figure, split: Split, mean_ms: Floats, bars: Ints) -> None:
+    """Steps that a mean hides: above every bar and other stretches' longest, yet in a usual bar."""
+    highest_ms, rows = float(mean_ms.max()), peak_rows(split.span_ms, len(mean_ms))
     rows = rows[split.span_ms[rows] > max(highest_ms, 2 * float(np.median(split.span_ms[rows])))]
+    own_bars = np.searchsorted(bars, split.numbers[rows], "right") - 1
+    rows = rows[mean_ms[own_bars] < 2 * np.median(mean_ms)]
     if len(rows):
         spikes = split.rows(rows)
         figure.add_scatter(

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _PLOTLY = {"displayModeBar": False}
 _LONG_WORD = 24  # characters: such a word may break anywhere, so that its table fits the page
-_SHORT_LINE = 12
+_SHORT_LINE, _SHORT_CODE = 12, 32
 _MORE_ROWS = 100
 _MOST_NOTICES = 200
 _VISIBLE_SHARE = 0.0005
@@ -196,8 +196,13 @@ def table(
     known.update({repr(id_): id_ for id_ in own_ids})
 
     def kind(column: str) -> str:
-        if column in code or is_numeric_dtype(rows[column]):
-            return "code" if column in code else "number"
+        if is_numeric_dtype(rows[column]):
+            return "number"
+        longest = max((len(line) for text in cells[column] for line in text.split("\n")), default=0)
+        if column in code:
+            return "code short" if longest <= _SHORT_CODE else "code"
+        if longest <= _SHORT_LINE:
+            return "short"
         words = (word for text in cells[column] for word in text.split())
         if all(len(line) <= _SHORT_LINE for text in cells[column] for line in text.splitlines()):
             return "short"

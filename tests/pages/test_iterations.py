@@ -53,3 +53,9 @@ def test_it_lists_the_model_that_msprof_drops():
     models = [row["Model"] for row in tables(app)["Job table"]]
 
     assert models == ["1", "2", "3", "7 (msprof drops it)", "framework steps"]
+
+
+def test_a_gap_spent_saving_or_evaluating_is_named_so():
+    gaps = tables(opened(None, "iterations", run=RECORDED))["Long gaps"]
+
+    assert {row["Cause"].split()[0] for row in gaps} <= {"checkpoint", "evaluation"}

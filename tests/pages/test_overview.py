@@ -3,6 +3,7 @@ import re
 import numpy as np
 
 from profiling.demo import kineto
+from profiling.demo.recorded_job import Job, write_job
 from profiling.demo.simulation import simulate
 from tests.apps import RECORDED, STARVED, charts, legend, opened, shown
 from tests.runs import times
@@ -90,3 +91,15 @@ def test_too_few_steps_blame_no_device_and_no_stage(tmp_path):
 
     assert "Time is lost here" not in shown(app)
     assert app.selectbox("pick_device").options == ["Rank 0", "Rank 1"]
+
+
+def test_with_as_many_workers_as_cores_there_is_one_piece_of_advice(tmp_path):
+    write_job(tmp_path, Job(workers=2, cores=2))
+    app = opened(tmp_path)
+
+    text = shown(app)
+
+    assert "raise `num_workers`" not in text.lower()
+    assert "Recommended" not in text
+    assert "Neither more workers nor a deeper prefetch" in text
+    assert max(float(point[:4]) for point in charts(app)[CURVE]["data"][1]["text"]) < 1.05
