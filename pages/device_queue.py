@@ -4,7 +4,7 @@ import streamlit as st
 
 from profiling.analysis.figures import batches_of
 from profiling.charts.captions import queue_sentence
-from profiling.charts.drawing import COLORS
+from profiling.charts.drawing import COLORS, Share
 from profiling.charts.key_figures import TERMS, queue_figures
 from profiling.charts.wait_charts import batch_times_chart, level_chart
 from profiling.dashboard import widgets
@@ -23,7 +23,7 @@ if queue is not None and batches is not None:
     partial = queue.batches - queue.empty - (queue.full or 0)
     counts = {"empty": queue.empty, "partial": partial, "full": queue.full or 0}
     shares = [
-        widgets.Share(f"{name.capitalize()} {whole_percent(share)}", share, COLORS[name])
+        Share(f"{name.capitalize()} {whole_percent(share)}", share, COLORS[name])
         for name, count in counts.items()
         if (share := count / queue.batches) > 0
     ]

@@ -1,7 +1,7 @@
 """What all charts share: colours, axes, and few enough points for a browser."""
 
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import plotly.graph_objects as go
@@ -37,6 +37,14 @@ COLORS = {
     "before": "#8A8F98",
     "after": "#7B61C4",
 }
+
+
+class Share(NamedTuple):
+    """A part of one bar."""
+
+    label: str
+    share: float
+    color: str
 
 
 def new_figure(

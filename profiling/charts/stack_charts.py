@@ -1,4 +1,4 @@
-"""Sampled stacks as a table of lines, a flame graph and a file for speedscope."""
+"""Sampled stacks as a table of lines, a flame graph and a file for speedscope; worker time."""
 
 import json
 from collections import defaultdict
@@ -10,13 +10,20 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from ..analysis.stacks import HotLine
+from ..analysis.workers import worker_time
 from ..model import Device
-from ..quantities import duration
-from .drawing import COLORS, as_text
+from ..quantities import duration, whole_percent
+from .drawing import COLORS, Share, as_text
 
 _LEAST_SHARE = 0.005
 _MOST_LEVELS = 24
 _LEVEL_PX = 24
+_WORKER_STATES = {
+    "running": "Running",
+    "queued": "Queued for a core",
+    "blocked": "Blocked",
+    "idle": "Idle",
+}
 _LIBRARY = "#C5CBD3"
 _TEXT = "#1B2530"  # on both fills, in either theme
 
@@ -33,6 +40,16 @@ _Stack = tuple[_Frame, ...]
 
 def place_of(line: HotLine) -> str:
     return f"{PurePath(line.file).name}:{line.line}"
+
+
+def worker_shares(device: Device, loader: int | None) -> list[Share]:
+    """Empty where the system does not tell."""
+    time = worker_time(device, loader)
+    return [
+        Share(f"{name} {whole_percent(share)}", share, COLORS[state])
+        for state, name in _WORKER_STATES.items()
+        if time is not None and (share := getattr(time, state)) >= _LEAST_SHARE
+    ]
 
 
 def lines_table(lines: Sequence[HotLine], total_ms: float) -> pd.DataFrame:

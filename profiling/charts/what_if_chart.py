@@ -5,15 +5,19 @@ from collections.abc import Sequence
 import plotly.graph_objects as go
 
 from ..diagnosis.replay import Prediction
+from ..tuning import TrialPoint
 from .drawing import COLORS, plain_figure
 
 
-def curve_chart(curve: Sequence[Prediction], marks: dict[str, Prediction]) -> go.Figure:
+def curve_chart(
+    curve: Sequence[Prediction], marks: dict[str, Prediction], trials: Sequence[TrialPoint] = ()
+) -> go.Figure:
     """With its range as a band. `marks` are named points; customdata is the worker count."""
     workers = [point.workers for point in curve]
     x_axis = {"title": "Workers", "tickvals": workers, "showgrid": False}
     y_axis = {"title": "Throughput against today", "ticksuffix": "×"}
     highest = max(point.high for point in (*curve, *marks.values()))
+    highest = max([highest, *(trial.high for trial in trials)])
     figure = plain_figure(x_axis, y_axis | {"range": [0, 1.2 * highest]}, 290)
     figure.add_scatter(
         x=workers + workers[::-1],
@@ -35,6 +39,26 @@ def curve_chart(curve: Sequence[Prediction], marks: dict[str, Prediction]) -> go
         marker={"size": 8},
         hovertemplate="%{x} workers: %{text}<extra></extra>",
     )
+    if trials:
+        figure.add_scatter(
+            x=[trial.workers for trial in trials],
+            y=[trial.measured for trial in trials],
+            error_y={
+                "array": [trial.high - trial.measured for trial in trials],
+                "arrayminus": [trial.measured - trial.low for trial in trials],
+                "thickness": 1,
+            },
+            customdata=[[trial.workers] for trial in trials],
+            text=[
+                f"{trial.label}: measured {trial.measured:.2f}×"
+                + ("" if trial.predicted is None else f", predicted {trial.predicted:.2f}×")
+                for trial in trials
+            ],
+            name="Measured in a trial",
+            mode="markers",
+            marker={"color": COLORS["guide"], "symbol": "diamond", "size": 10},
+            hovertemplate="%{text}<extra></extra>",
+        )
     for name, point in marks.items():
         figure.add_annotation(x=point.workers, y=point.speedup, text=name, ax=0, ay=-28, standoff=5)
     return figure

@@ -9,11 +9,10 @@ import streamlit as st
 from .. import wording
 from ..analysis.stacks import HotLine
 from ..analysis.steps import steps_by_model
-from ..analysis.workers import timed_workers, worker_time
-from ..charts.drawing import COLORS
+from ..analysis.workers import timed_workers
 from ..charts.key_figures import TERMS
 from ..charts.markdown import plain, with_code
-from ..charts.stack_charts import place_of
+from ..charts.stack_charts import place_of, worker_shares
 from ..diagnosis import Finding, Hang
 from ..model import Device
 from ..quantities import counted, duration, whole_percent
@@ -25,12 +24,6 @@ _TONES = {
     "bad": ("red", "error"),
     "warning": ("orange", "warning"),
     "neutral": ("blue", "help"),
-}
-_WORKER_STATES = {
-    "running": "Running",
-    "queued": "Queued for a core",
-    "blocked": "Blocked",
-    "idle": "Idle",
 }
 _LINES_AROUND = 2
 
@@ -103,19 +96,11 @@ def source_html(line: HotLine) -> str:
 
 
 def worker_time_html(device: Device, loader: int | None, ranged: bool) -> str:
-    time = worker_time(device, loader)
-    if time is None:
+    workers, shares = timed_workers(device, loader), worker_shares(device, loader)
+    if workers is None:
         return ""
-    workers = timed_workers(device, loader)
-    assert workers is not None
-    who = (
-        "the loop's own loading" if workers["worker"].max() < 0 else counted(len(workers), "worker")
-    )
-    shares = [
-        widgets.Share(f"{name} {whole_percent(share)}", share, COLORS[state])
-        for state, name in _WORKER_STATES.items()
-        if (share := getattr(time, state)) >= 0.005
-    ]
+    in_loop = workers["worker"].max() < 0
+    who = "the loop's own loading" if in_loop else counted(len(workers), "worker")
     scope = ", over the whole run" * ranged
     return f"<p><b>Worker time</b> of {who}{scope}</p>{widgets.share_bar(shares)}"
 

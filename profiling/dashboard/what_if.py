@@ -10,6 +10,7 @@ from ..charts.what_if_chart import curve_chart
 from ..diagnosis import Finding, replay
 from ..errors import ProfileError
 from ..model import Device
+from ..tuning import TrialPoint, trials_beside
 from ..wording import device_names, line_name, operator_name
 from ..wording import replay as words
 from . import link, widgets
@@ -67,7 +68,7 @@ def what_if(view: View, finding: Finding) -> None:
         marks["Yours"] = tried
     with chart:
         widgets.click_chart(
-            curve_chart(curve, marks),
+            curve_chart(curve, marks, _trials(view, device, loader)),
             "Predicted throughput against workers",
             lambda point: link.choose(workers=widgets.clicked(point)[0]),
         )
@@ -83,6 +84,14 @@ def what_if(view: View, finding: Finding) -> None:
     controls.markdown("\n\n".join(filter(None, lines)))
     with controls.expander("Assumptions"):
         st.markdown("\n".join(f"- {with_code(text)}" for text in words.assumptions(shown)))
+
+
+def _trials(view: View, device: Device, loader: int | None) -> list[TrialPoint]:
+    """What `tune` measured lies beside the run, which may be outside the served folders."""
+    path, name = view.source.path, loader_row(device, loader).get("name")
+    if name is None or not any(path.parent.is_relative_to(f) for f in view.catalog.folders):
+        return []
+    return trials_beside(path, str(name))
 
 
 def _scope(view: View, device: Device, setup: replay.Setup) -> str:

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from html import escape
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, TypeVar
 
 import pandas as pd
 import plotly.graph_objects as go
 import streamlit as st
 from pandas.api.types import is_numeric_dtype
 
-from ..charts.drawing import MOST_POINTS
+from ..charts.drawing import MOST_POINTS, Share
 from ..charts.export import as_csv, column_texts
 from ..charts.key_figures import Figure
 from ..charts.markdown import plain, with_code
@@ -28,12 +28,6 @@ _SHORT_LINE, _SHORT_CODE = 12, 32
 _MORE_ROWS = 100
 _MOST_NOTICES = 200
 _VISIBLE_SHARE = 0.0005
-
-
-class Share(NamedTuple):
-    label: str
-    share: float
-    color: str
 
 
 def answer(sentence: str) -> None:

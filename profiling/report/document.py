@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -13,6 +12,7 @@ from markupsafe import Markup, escape
 from pandas.api.types import is_numeric_dtype
 from plotly.offline import get_plotlyjs
 
+from ..charts.drawing import Share
 from ..charts.export import as_cells
 from ..charts.key_figures import Figure
 from ..charts.markdown import plain, with_code
@@ -24,12 +24,6 @@ from .privacy import Redactor
 class Card:
     title: str
     lines: Sequence[tuple[str, str]]  # a label, and text in which backticks mark parameters
-
-
-class Share(NamedTuple):
-    label: str
-    share: float
-    color: str
 
 
 @dataclass(frozen=True)

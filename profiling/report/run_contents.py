@@ -11,26 +11,19 @@ from ..analysis.operators import bottleneck_operator
 from ..analysis.ranks import align
 from ..analysis.slowest import long_gaps, slowest_steps
 from ..analysis.steps import StepRange, Steps, main_steps, steps_by_model
-from ..analysis.workers import worker_time
 from ..charts import captions, key_figures, listings, rank_charts, wait_charts
-from ..charts.drawing import COLORS
 from ..charts.operator_graph import pipeline_chart
+from ..charts.stack_charts import worker_shares
 from ..charts.time_charts import split_of, time_chart
 from ..diagnosis import Diagnosis, Finding, diagnose
 from ..model import Device, Run
 from ..quantities import whole_percent
-from .document import Card, Document, Section, Share, Source, notices_section
+from .document import Card, Document, Section, Source, notices_section
 from .privacy import Redactor
 
 _MOST_DEVICE_ROWS = 32
 _MOST_SLOW_STEPS = 10
 _MOST_HOT_LINES = 3
-_WORKER_STATES = {
-    "running": "Running",
-    "queued": "Queued for a core",
-    "blocked": "Blocked",
-    "idle": "Idle",
-}
 
 
 def run_document(
@@ -115,14 +108,10 @@ def _hot_lines_and_workers(finding: Finding, step_range: StepRange | None) -> It
             text=f"{first}." + f" Then {'; '.join(others)}." * bool(others),
             source=Source(lines, hot.line) if lines else None,
         )
-    if finding.cause == "input" and (time := worker_time(finding.device, finding.loader)):
+    if finding.cause == "input" and (shares := worker_shares(finding.device, finding.loader)):
         yield Section(
             title="Worker time" + ", over the whole run" * (step_range is not None),
-            shares=[
-                Share(f"{name} {whole_percent(share)}", share, COLORS[state])
-                for state, name in _WORKER_STATES.items()
-                if (share := getattr(time, state)) >= 0.005
-            ],
+            shares=shares,
         )
 
 

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.apps import RECORDED, STARVED, charts, opened, shown, tables
 
 
@@ -29,3 +31,14 @@ def test_lines_and_flame_graph_follow_the_loader_and_the_steps():
 
     assert top_line(steps="11-30")[1] < time_ms / 2
     assert top_line(loader="loop")[0] != line
+
+
+@pytest.mark.parametrize(("name", "stage"), [("tf_slow_map", "Map"), ("grain_starved", "Map")])
+def test_the_slow_stage_of_tf_data_or_grain_is_named(samples, name, stage):
+    app = opened(samples.parent / "captures/xprof/recorded" / name, "operators")
+
+    (row,) = (row for row in tables(app)["Operators"] if row["Bottleneck"])
+
+    assert stage in row["Operator"]
+    assert f"(id {row['Id']}) is the slow stage" in shown(app)
+    assert "Each stage's own time" in charts(app)

@@ -1,7 +1,9 @@
+import json
 import re
 
 import numpy as np
 
+from profiling import open_run
 from profiling.demo import kineto
 from profiling.demo.recorded_job import Job, write_job
 from profiling.demo.simulation import simulate
@@ -103,3 +105,21 @@ def test_with_as_many_workers_as_cores_there_is_one_piece_of_advice(tmp_path):
     assert "Recommended" not in text
     assert "Neither more workers nor a deeper prefetch" in text
     assert max(float(point[:4]) for point in charts(app)[CURVE]["data"][1]["text"]) < 1.05
+
+
+def test_a_tunings_trials_lie_on_the_curve_unless_they_are_outside_the_served_folder(tmp_path):
+    write_job(tmp_path / "start-001", Job())
+    name = open_run(tmp_path).devices[0].loaders["name"][0]
+    trials = [
+        {"number": number, "recording": f"start-00{number}", "predicted": predicted}
+        | {"speedup": speedup, "low": speedup - 0.1, "high": speedup + 0.1}
+        | {"loaders": [{"name": name, "workers": workers}]}
+        for number, workers, predicted, speedup in ((1, 4, None, 1.0), (2, 8, 1.7, 1.5))
+    ]
+    (tmp_path / "tuning-001.json").write_text(json.dumps({"trials": trials}))
+
+    measured = charts(opened(tmp_path))[CURVE]["data"][-1]
+
+    assert (measured["x"], measured["y"]) == ([4, 8], [1.0, 1.5])
+    assert measured["text"][1] == "Trial 2: measured 1.50×, predicted 1.70×"
+    assert "Measured in a trial" not in legend(charts(opened(tmp_path / "start-001"))[CURVE])
