@@ -33,7 +33,7 @@ _RESETS = {
     "a": ("a_device",),
     "b": ("b_device",),
 }
-_NUMBER = r"(\d{1,3}(?:[, _]\d{3})+|\d{1,18})"
+_NUMBER = r"(\d{1,3}(?:[,_]\d{3})+|\d{1,18})"
 _RANGE = re.compile(rf"(?:steps? *)?{_NUMBER}? *(-|–|—|\.\.+|:|to|on)? *{_NUMBER}?", re.IGNORECASE)
 
 

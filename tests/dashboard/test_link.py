@@ -13,7 +13,8 @@ from tests.apps import STARVED, opened, shown
         ("10 on", (10, None)),
         ("-30", (None, 30)),
         ("7", (7, 7)),
-        *[(text, None) for text in ("", "-", "ten", "1-2-3", "1.5-3", "10 30", "9" * 5000)],
+        ("100 200", (100, 200)),
+        *[(text, None) for text in ("", "-", "ten", "1-2-3", "1.5-3", "9" * 5000)],
     ],
 )
 def test_a_range_as_people_type_it(text, ends):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -115,9 +116,8 @@ def test_run_names_are_whole_where_they_differ(tab, tmp_path):
 
 
 def test_a_source_that_fails_is_reported_on_screen_and_the_selection_is_kept(tab, tmp_path):
-    whole = zipped(write_run(tmp_path / "whole"))
-    with open(whole, "rb") as archive:  # noqa: PTH123
-        (tmp_path / "cut.zip").write_bytes(archive.read(600))
+    whole = Path(zipped(write_run(tmp_path / "whole")))
+    (tmp_path / "cut.zip").write_bytes(whole.read_bytes()[:600])
     (tmp_path / "empty.json").touch()
     (tmp_path / "notes.txt").write_text("Nothing of note.\n")
     (tmp_path / "run.7z").write_bytes(b"7z\xbc\xaf\x27\x1c")
@@ -155,6 +155,20 @@ def test_an_upload_is_never_taken_for_a_served_run_of_its_name(tab, tmp_path, te
     assert tab.figure("Fetches").count() == 0
     wait_until(lambda: not list(temporary.glob("stallscope-*")), lambda: "the upload is kept")
     assert tab.press("Show this server's runs").figure("Fetches").inner_text() == "160"
+
+
+def test_viewers_see_only_their_own_selection_and_upload(tab, window, tmp_path):
+    tab.open("operators").upload(zipped(write_run(tmp_path / "private", ranks=2)))
+    tab.pick("Device", "Rank 1")
+    other = Tab(*window)
+
+    other.open("operators", **tab.link)
+    assert "private.zip is gone" in other.text
+    other.press("Show this server's runs").pick("Device", "Rank 5")
+
+    assert "private · MindSpore · rank 1" in tab.go_to("Get-next").text
+    assert f"{STARVED} · MindSpore · rank 5" in other.go_to("Get-next").text
+    other.page.close()
 
 
 def test_the_last_source_wins_and_a_cut_trace_says_so_at_the_top(tab, tmp_path):

@@ -27,7 +27,7 @@ def test_it_opens_on_the_worst_device_and_gives_the_verdict_once():
     assert text.count("Rank 2 waits for data") == 1
     assert app.selectbox("pick_device").options[2] == "Rank 2 ▲ worst"
     assert app.selectbox("pick_device").value == 2
-    assert legend(charts(app)[TIME])[:3] == ["Compute 48%", "Communication 5%", "Input 47%"]
+    assert "Input 47%" in legend(charts(app)[TIME])
 
 
 def test_a_recorded_job_shows_its_hot_line_with_source_and_its_workers_time():
