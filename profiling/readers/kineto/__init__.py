@@ -54,7 +54,7 @@ _CATEGORIES = {
 }
 _PLACES = {name: place for place, names in _CATEGORIES.items() for name in names.split()}
 _HARDWARE, _ANALYSIS = "Ascend Hardware", "Overlap Analysis"
-_BLOCKS_AT_ONCE = 16
+_BLOCKS_AT_ONCE = 32
 _MOST_NUMBERS_PER_EVENT = 3
 
 
@@ -73,13 +73,13 @@ class TraceEvent(Event, gc=False):
 
 def read_part(part: Part, options: ReadOptions) -> Reading:
     notices: list[Notice] = []
-    device, evidence = read_trace(part.files[0], options, notices)
+    device, evidence = read_trace(
+        part.files[0], options, notices, whole_number(part.hints.get("rank"))
+    )
     rank = device.facts.rank
-    if rank is None:
-        rank = whole_number(part.hints.get("rank"))
     device_id = (part.device_id or 0) if rank is None else rank
-    device = replace(device, id=device_id, facts=replace(device.facts, rank=rank))
-    evidence = None if evidence is None or rank is None else evidence.assign(device=device_id)
+    device = replace(device, id=device_id)
+    evidence = None if evidence is None else evidence.assign(device=device_id)
     return Reading((device,), tuple(notices), evidence=evidence)
 
 
@@ -87,6 +87,7 @@ def read_trace(
     file: File,
     options: ReadOptions,
     notices: list[Notice],
+    named_rank: int | None = None,
     role_of: Callable[[str], Role] = torch_role,
 ) -> tuple[Device, pd.DataFrame | None]:
     """One trace file, as `build_device` gives it. Raises ProfileError if it yields no step."""
@@ -102,7 +103,7 @@ def read_trace(
     header = blocks.header
     facts = Facts(
         framework="PyTorch",
-        rank=header.rank,
+        rank=named_rank if header.rank is None else header.rank,
         world_size=header.world_size,
         host=header.host,
         runs_ahead=header.names_accelerator,
@@ -156,8 +157,11 @@ class _TraceCollector:
         block[3], block[4] = start_ns, end_ns
         block[1] *= timed
         if ((place == Place.RUNTIME) | (place == Place.ACCELERATOR)).any():
-            block[5] = _numbers(spans, "correlation")
-        self._note_numbers(spans, place, block[5])
+            block[5] = _correlations(spans)
+        operators = np.flatnonzero(place == Place.OPERATOR)
+        for row in (*operators[:: len(operators) // 3 + 1], *operators[-1:]):
+            if index := whole_number(getattr(spans[row].args, "index", None), 2**62):
+                self._indexes.append(index)
         if (unplaced := block[1] == Place.NO_CATEGORY).any():
             process = np.array([self._processes[event.pid] for event in spans])
             for key, rows in groups(process * len(Role) + names.roles(block[0]), unplaced):
@@ -180,6 +184,8 @@ class _TraceCollector:
         if self._blocks:
             name, place, thread, start_ns, end_ns, launch_id = np.hstack(self._blocks)
             self._blocks.clear()
+            if len(ids := launch_id[(place == Place.ACCELERATOR) & (launch_id > 0)]):
+                self._correlations += [int(ids.min()), int(ids.max())]
             events = Events(
                 name=name,
                 place=place.astype(np.uint8),
@@ -218,16 +224,6 @@ class _TraceCollector:
             return None
         return Work(accelerator="NPU", compute=compute, communication=communication)
 
-    def _note_numbers(self, spans: list[TraceEvent], place: np.ndarray, correlation: Ints) -> None:
-        operators = np.flatnonzero(place == Place.OPERATOR)
-        some = [spans[row] for row in (*operators[:: len(operators) // 4 + 1], *operators[-1:])]
-        for extremes, numbers in (
-            (self._indexes, _numbers(some, "index")),
-            (self._correlations, correlation[place == Place.ACCELERATOR]),
-        ):
-            if len(numbers := numbers[numbers > 0]):
-                extremes += [int(numbers.min()), int(numbers.max())]
-
     def _is_sampled(self) -> bool:
         """Whether most events were taken out after recording.
 
@@ -239,12 +235,9 @@ class _TraceCollector:
         return all(n and max(n) - min(n) > widest for n in (self._indexes, self._correlations))
 
 
-def _numbers(events: list[Any], argument: str) -> Ints:
-    """An argument of each event; -1 where it is no whole number."""
+def _correlations(events: list[Any]) -> Ints:
     try:
-        if argument == "correlation":
-            return np.fromiter([event.args.correlation for event in events], np.int64, len(events))
+        return np.fromiter([event.args.correlation for event in events], np.int64, len(events))
     except (AttributeError, TypeError, ValueError, OverflowError):
-        pass
-    found = (whole_number(getattr(event.args, argument, None), 2**62) for event in events)
-    return np.array([-1 if number is None else number for number in found], np.int64)
+        found = (whole_number(getattr(e.args, "correlation", None), 2**62) for e in events)
+        return np.array([-1 if number is None else number for number in found], np.int64)

@@ -21,7 +21,7 @@ from ...notices import Notice
 from ...quantities import counted
 from .stream import MAX_HEADER_BYTES, Header, Stream, events_start, read_header
 
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**19  # its decoded events stay in the processor's cache
 
 BETWEEN_EVENTS = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args|ts|dur|pid|tid)")')
 _SEPARATORS = re.compile(rb"[\s,]*")

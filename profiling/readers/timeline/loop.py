@@ -1,5 +1,6 @@
 """Reads the training loop from a timeline: its steps, its fetches, and which of them evaluate."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,6 +22,7 @@ _STUB_WITHOUT_OPERATORS = 0.1
 _STUB_WITHOUT_TRAINING = 0.01
 # A last step that fetches, and then takes about as long as the others, is whole.
 _USUAL_SHARES = (0.5, 2)
+_NUMBER_AT_END = re.compile(r"[0-9]{1,15}\Z")
 _FEWEST_EVALUATION_BATCHES = 2
 # What this share of steps does is how the loop is written: accumulation, or several loaders.
 _USUAL_QUANTILE = 0.6
@@ -87,7 +89,8 @@ class Loop:
 
 def marked(marks: pd.DataFrame, *roles: Role) -> Intervals:
     """The union of the marks with these roles, so that nested labels count once."""
-    return merged(*_times(marks[marks["role"].isin(roles)]))
+    chosen = _has_role(marks, *roles)
+    return merged(*(times[chosen] for times in _times(marks))) if chosen.any() else Intervals()
 
 
 def find_loop(timeline: Timeline, label: str, notices: list[Notice]) -> Loop:
@@ -166,6 +169,10 @@ def _times(marks: pd.DataFrame) -> tuple[Ints, Ints]:
     return marks["start_ns"].to_numpy(np.int64), marks["end_ns"].to_numpy(np.int64)
 
 
+def _has_role(marks: pd.DataFrame, *roles: Role) -> Flags:
+    return np.isin(marks["role"].to_numpy(np.int64), roles)
+
+
 def _usual(counts: Ints) -> int:
     return int(np.quantile(counts, _USUAL_QUANTILE, method="higher"))
 
@@ -173,9 +180,9 @@ def _usual(counts: Ints) -> int:
 def _loop_thread(marks: pd.DataFrame, timeline: Timeline, label: str) -> int:
     """The training loop's thread. Fetches on any other are prefetching, and are no wait."""
     for roles in ((Role.STEP,), (Role.UPDATE,), _FETCHES, (Role.LIKELY_FETCH,)):
-        threads = marks.loc[marks["role"].isin(roles), "thread"]
-        if len(threads):
-            return int(threads.mode()[0])
+        if len(threads := marks["thread"].to_numpy()[_has_role(marks, *roles)]):
+            distinct, counts = np.unique(threads, return_counts=True)
+            return int(distinct[counts.argmax()])
     damage = "it is cut off, and " if timeline.cut else ""
     raise NoStepsError(
         f"{label}: {damage}it marks no steps, and has no fetch or {timeline.dialect.update} to "
@@ -189,8 +196,7 @@ def _fetches(marks: pd.DataFrame, label: str, notices: list[Notice]) -> Interval
     labels = marked(marks, *_LIGHTNING_FETCHES)
     alone = exact.overlap_ns(labels.start_ns, labels.end_ns) == 0
     fetches = union(exact, Intervals(labels.start_ns[alone], labels.end_ns[alone]))
-    likely = marks[marks["role"] == Role.LIKELY_FETCH]
-    if fetches or likely.empty:
+    if fetches or (likely := marks[_has_role(marks, Role.LIKELY_FETCH)]).empty:
         return fetches
     text = (
         f'{label}: the time in "{likely["name"].mode()[0]}" was taken as the wait for data. If '
@@ -206,9 +212,14 @@ def _after_fetches(fetches: Intervals, last_ns: int) -> tuple[Ints, Ints]:
 
 def _update_ends_ns(marks: pd.DataFrame) -> Ints:
     """Of several optimizers, the one that runs most often, and last, ends the step."""
-    calls = marks[marks["role"] == Role.UPDATE]
-    ranking = calls.groupby("name")["end_ns"].agg(["size", "max"]).sort_values(["size", "max"])
-    return marked(calls[calls["name"].isin(ranking.index[-1:])], Role.UPDATE).end_ns
+    updates, names = _has_role(marks, Role.UPDATE), marks["name"].to_numpy()
+    start_ns, end_ns = _times(marks)
+    chosen = max(
+        (updates & (names == name) for name in set(names[updates])),
+        key=lambda rows: (rows.sum(), end_ns[rows].max()),
+        default=updates,
+    )
+    return merged(start_ns[chosen], end_ns[chosen]).end_ns
 
 
 def _evaluation_fetches(loop: Loop, last_ns: int) -> Flags:
@@ -291,8 +302,8 @@ def _with_inferred_steps(loop: Loop, timeline: Timeline) -> Loop:
 
 
 def _numbers(marks: pd.DataFrame) -> Ints:
-    digits = marks["name"].str.extract(r"([0-9]{1,15})\Z", expand=False)
-    return np.asarray(digits.fillna("-1").astype(np.int64), dtype=np.int64)
+    found = (_NUMBER_AT_END.search(name) for name in marks["name"].tolist())
+    return np.array([int(digits[0]) if digits else -1 for digits in found], np.int64)
 
 
 def _with_tiled_steps(loop: Loop, label: str, notices: list[Notice]) -> Loop:

@@ -31,35 +31,28 @@ def kernel_evidence(
     from_ns, until_ns = start_ns[1:][shared], ends_ns[:-1][shared]
     beside_others = Intervals(np.maximum(from_ns, np.append(from_ns[:1], until_ns[:-1])), until_ns)
     row = np.searchsorted(step_start_ns, start_ns, side="right") - 1
-    runs = pd.DataFrame(
-        {
-            "row": row,
-            "name": name,
-            "end_ns": end_ns + timeline.base_ns,
-            "length_ns": end_ns - start_ns,
-            "alone_ns": end_ns - start_ns - beside_others.overlap_ns(start_ns, end_ns),
-        }
-    )[(row >= 0) & (start_ns < step_end_ns[row])]
-    if runs.empty:
+    runs = np.flatnonzero((row >= 0) & (start_ns < step_end_ns[row]))
+    if not len(runs):
         return None
-    by_kind = runs.groupby(["row", "name"], sort=False)
-    ends = by_kind[["end_ns", "length_ns"]]
-    table: pd.DataFrame = pd.concat(
-        [
-            ends.first().add_prefix("first_"),
-            ends.last().add_prefix("last_"),
-            by_kind["alone_ns"].sum(),
-        ],
-        axis=1,
-    ).reset_index()
-    rows = table.pop("row").to_numpy()
-    kinds, kind = np.unique(table.pop("name"), return_inverse=True)
+    runs = runs[np.lexsort((name[runs], row[runs]))]
+    borders = np.flatnonzero((np.diff(row[runs]) != 0) | (np.diff(name[runs]) != 0)) + 1
+    first, last = runs[np.append(0, borders)], runs[np.append(borders, 0) - 1]
+    length_ns = end_ns - start_ns
+    alone_ns = length_ns - beside_others.overlap_ns(start_ns, end_ns)
+    kinds, kind = np.unique(name[first], return_inverse=True)
     texts = [timeline.host.names[at][:_KERNEL_NAME_CHARACTERS] for at in kinds]
-    return table.assign(
-        device=0,
-        iteration=number[rows],
-        step_end_ns=step_end_ns[rows] + timeline.base_ns,
-        kernel=pd.Categorical(texts).take(kind),
+    return pd.DataFrame(
+        {
+            "device": 0,
+            "iteration": number[row[first]],
+            "kernel": pd.Categorical(texts).take(kind),
+            "step_end_ns": step_end_ns[row[first]] + timeline.base_ns,
+            "alone_ns": np.add.reduceat(alone_ns[runs], np.append(0, borders)),
+            "first_end_ns": end_ns[first] + timeline.base_ns,
+            "first_length_ns": length_ns[first],
+            "last_end_ns": end_ns[last] + timeline.base_ns,
+            "last_length_ns": length_ns[last],
+        }
     )
 
 

@@ -103,7 +103,7 @@ def build_device(
             f"{duration(work.closed_gap_ns / NS_PER_MS)} between them were counted as compute."
         )
         notices.append(Notice("inferred", text))
-    if (facts.world_size or 2) < 2:
+    if (facts.rank is None and facts.device_number is None) or facts.world_size == 1:
         return device, None
     edges = spans.start_ns, spans.end_ns
     return device, kernel_evidence(timeline, work.kernels, loop.number, *edges)
@@ -295,11 +295,12 @@ def _evaluation(loop: Loop, rows: Ints, begun_ns: Ints, end_ns: Ints, flags: Fla
 
 def _uses_worker_processes(loop: Loop, chosen: Flags) -> bool | None:
     """Told by the class of the loader that most of these fetches name."""
-    calls = loop.marks[loop.marks["role"] == Role.FETCH]
-    fetch = np.searchsorted(loop.fetches.start_ns, calls["start_ns"], side="right") - 1
-    names = calls["name"][chosen[fetch]]
-    with_workers = int(names.str.contains("MultiProcessing").sum())
-    alone = int(names.str.contains("SingleProcess").sum())
+    calls = loop.marks["role"].to_numpy() == Role.FETCH
+    start_ns = loop.marks["start_ns"].to_numpy()[calls]
+    fetch = np.searchsorted(loop.fetches.start_ns, start_ns, side="right") - 1
+    names = loop.marks["name"].to_numpy()[calls][chosen[fetch]]
+    with_workers = sum("MultiProcessing" in name for name in names)
+    alone = sum("SingleProcess" in name for name in names)
     return with_workers >= alone if with_workers or alone else None
 
 

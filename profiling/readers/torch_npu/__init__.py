@@ -80,7 +80,7 @@ def _read_timeline(
             if PROFILER_DATABASE.fullmatch(file.name.lower()):
                 return read_database(file, part.files, options, notices)
             if file.name.lower() == TRACE:
-                return read_trace(file, options, notices, ascend_role)[0]
+                return read_trace(file, options, notices, role_of=ascend_role)[0]
         except ProfileError as error:
             if expects_marks or not isinstance(error, NoStepsError):
                 notices.append(Notice("unreadable", str(error)))

@@ -1,10 +1,11 @@
 """Decodes XProf's two files into the same batches of events: the protobuf, and its JSON copy.
 
-A capture holds millions of small messages. Only their borders are found one by one; their fields
+A capture holds millions of small messages. Only their borders are found in order; their fields
 are then read for a whole batch at once, with NumPy.
 """
 
 import os
+import re
 import struct
 from array import array
 from collections import defaultdict
@@ -16,6 +17,7 @@ from typing import Any, BinaryIO, Protocol
 
 import msgspec
 import numpy as np
+import pandas as pd
 
 from ...errors import ProfileError
 from ...model import Flags, Ints
@@ -26,7 +28,7 @@ from ..tree import File
 
 Progress = Callable[[float], None] | None
 
-_EVENTS_AT_ONCE = 50_000
+_GROUPS_AT_ONCE = 1000
 _VARINT, _EIGHT_BYTES, _SIZED, _FOUR_BYTES = 0, 1, 2, 5
 _PLANE = 1
 _NAME = 2  # of a plane, a line and both kinds of metadata
@@ -38,6 +40,10 @@ _DOUBLE, _UNSIGNED, _SIGNED, _TEXT, _REFERENCE = 2, 3, 4, 5, 7
 # Lets a varint be loaded as whole words, even at the very end.
 _PADDING = bytes(32)
 _LATEST_NS = 2**61
+# Up to 32 events with a length of one byte. The regex engine steps over them faster than Python.
+_SHORT_EVENTS = re.compile(
+    rb"(?:\x22(?:%b)){1,32}+" % b"|".join(rb"\x%02x.{%d}" % (n, n) for n in range(128)), re.S
+)
 
 
 class Stats(Protocol):
@@ -211,13 +217,15 @@ class _Plane:
         return _message(self._metadata.get(key, bytearray()))
 
     def batches(self, data: bytearray, thread: int) -> Iterator[Batch]:
-        line, offsets = _split_line(data)
+        line, borders = _split_line(data)
         origin_ns = _signed(sum(line[_TIMESTAMP]))
         if abs(origin_ns) > _LATEST_NS:
             raise _DamagedError
-        for first in range(0, len(offsets), _EVENTS_AT_ONCE):
-            events = _Events(self, data, offsets[first : first + _EVENTS_AT_ONCE])
-            kind, keys = _numbered(events.metadata_id)
+        for first in range(0, len(borders), _GROUPS_AT_ONCE):
+            offsets = _length_offsets(data, borders[first : first + _GROUPS_AT_ONCE])
+            events = _Events(self, data, offsets)
+            kind, distinct = pd.factorize(events.metadata_id)
+            keys = distinct.tolist()
             for key in set(keys) - self._names.keys():
                 self._names[key] = _text(self.metadata(key), _NAME)
             start_ns = origin_ns + events.offset_ps // 1000
@@ -233,27 +241,35 @@ class _Plane:
             )
 
 
-def _numbered(keys: Ints) -> tuple[Ints, list[int]]:
-    distinct, place = np.unique(keys, return_inverse=True)
-    return place, distinct.tolist()
-
-
 def _split_line(data: bytearray) -> tuple[dict[int, list[Any]], Ints]:
-    """A line's own fields, and where the length of each event stands."""
+    """A line's own fields, and the start and end of each group of its events."""
     own: dict[int, list[Any]] = defaultdict(list)
-    offsets, at, end = array("q"), 0, len(data) - len(_PADDING)
-    event_key, append = _EVENT << 3 | _SIZED, offsets.append
+    borders, at, end = array("q"), 0, len(data) - len(_PADDING)
     while at < end:
-        if data[at] == event_key:
-            append(at + 1)
-            length = data[at + 1]
-            at = at + 2 + length if length < 128 else sum(_varint(data, at + 1))
+        start = at
+        if found := _SHORT_EVENTS.match(data, at, end):
+            number, wire, at = _EVENT, _SIZED, found.end()
         else:
             number, wire, value, at = _field(data, at)
+        if (number, wire) == (_EVENT, _SIZED):
+            borders.extend((start, at))
+        else:
             own[number].append(value if wire == _VARINT else data[value:at])
     if at > end:
         raise _DamagedError
-    return own, np.frombuffer(offsets, np.int64)
+    return own, np.frombuffer(borders, np.int64).reshape(-1, 2)
+
+
+def _length_offsets(data: bytearray, borders: Ints) -> Ints:
+    """Where the length of each event stands. All groups are walked side by side."""
+    octets, (at, end) = np.frombuffer(data, np.uint8), borders.T
+    steps = []
+    while (more := at < end).any():
+        steps.append(np.where(more, at + 1, 0))
+        length = octets[at + 1]
+        at = np.where(more & (length < 128), at + 2 + length, end)
+    offsets = np.array(steps).T.ravel()
+    return offsets.compress(offsets > 0)
 
 
 class _Events:
@@ -267,8 +283,8 @@ class _Events:
         columns = np.zeros((_OCCURRENCES + 1, len(offsets)), np.int64)
         stats = [np.zeros((3, 0), np.int64)]
         for row, number, value, end in self._fields(self._start, self._end):
-            known = number <= _OCCURRENCES
-            columns[number[known], row[known]] = value[known]
+            # Row 0 takes the fields that are not known.
+            columns.put(np.where(number <= _OCCURRENCES, number, 0) * len(offsets) + row, value)
             if (is_stat := number == _STAT).any():
                 stats.append(np.array([row[is_stat], (end - value)[is_stat], end[is_stat]]))
         self.metadata_id, self.offset_ps = columns[_ID], columns[_OFFSET]
@@ -320,7 +336,7 @@ class _Events:
                 at = np.where(sized, at + value, at)
                 for fixed, length in ((_EIGHT_BYTES, 8), (_FOUR_BYTES, 4)):
                     at = np.where(wire == fixed, value_at + length, at)
-                if (at <= value_at).any() or not np.isin(wire, (0, 1, 2, 5)).all():
+                if (at <= value_at).any() or ((wire > _SIZED) & (wire != _FOUR_BYTES)).any():
                     raise _DamagedError
             if (key < 8).any() or (at > end).any():
                 raise _DamagedError

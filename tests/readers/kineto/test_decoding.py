@@ -128,7 +128,7 @@ def test_a_padded_trace_gives_the_same_figures_with_progress_in_bounded_memory(t
     write_traces(tmp_path / "plain", timelines)
     (padded,) = write_traces(tmp_path / "padded", timelines, Capture(size_bytes=8_000_000))
     plain, shares = read_run(tmp_path / "plain"), []
-    with block_size(2**16):
+    with block_size(2**14):
         tracemalloc.start()
         run = read_run(padded, on_progress=shares.append)
         peak = tracemalloc.get_traced_memory()[1]

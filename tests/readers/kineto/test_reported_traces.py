@@ -160,7 +160,7 @@ def test_one_slow_batch_in_four(tmp_path):
     (device,), (finding,) = summary["devices"], summary["findings"]
     assert (device["wait_share"], device["get_next"]["p50_ms"]) == (0.5, 0)
     assert (finding["pattern"], finding["period"]) == ("periodic", 4)
-    assert " 8" in finding["advice"]
+    assert "num_workers=8" in finding["advice"]
     assert "prefetch" in json.dumps(finding)
 
 
