@@ -1,0 +1,22 @@
+from tests.apps import RECORDED, opened, shown, tables
+from tests.teams import write_dated_run
+
+
+def test_it_opens_on_the_run_and_the_one_before_it():
+    app = opened(page="compare", run="synthetic-classifier/3-mended")
+
+    assert "B is faster" in shown(app)
+    assert app.selectbox("pick_a").value == "synthetic-classifier/2-epoch-stalls"
+    assert app.selectbox("pick_b").value == "synthetic-classifier/3-mended"
+
+
+def test_recordings_are_compared_in_samples_a_second():
+    app = opened(page="compare", run=RECORDED)
+
+    row = next(row for row in tables(app)["Comparison"] if row["Measure"] == "Samples a second")
+    assert f"Samples a second: {row['A']} → {row['B']}" in shown(app)
+    assert row["B − A"].startswith("+") and row["95% interval"].startswith("+")
+
+
+def test_a_run_is_not_compared_with_itself(tmp_path):
+    assert "A and B are the same" in shown(opened(write_dated_run(tmp_path, 2, 0.5), "compare"))
