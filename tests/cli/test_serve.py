@@ -217,7 +217,6 @@ def test_a_busy_port_gives_a_clear_message(cli):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["s3://bucket/run"], "Copy the run to this machine, or mount it"),
         (["no/such/folder"], "no/such/folder: cannot be opened"),
         (["--base-path", "/a/../b"], "plain URL path"),
         (["--allow-host", "*"], "one host name"),

@@ -167,7 +167,7 @@ def test_a_runs_report_is_of_the_device_and_steps_on_screen(tab, tmp_path):
 
     assert page.locator(".scope").inner_text() == "Rank 3 · steps 11–30"
     assert on_screen in page.locator(".figures").inner_text()
-    steps = page.evaluate("[...document.querySelector('.chart').data[0].x]")
+    steps = page.evaluate("[...document.querySelector('.chart')._fullData[0].x]")
     assert 10 <= min(steps) < max(steps) <= 31
     page.close()
 
