@@ -97,7 +97,8 @@ _FRAMEWORKS = {
             "overlap": "Split the gradients into groups with `all_reduce_fusion_config`, so that "
             "their exchange overlaps the backward pass.",
             "compile_cache": "keep compiled graphs with `MS_COMPILER_CACHE_ENABLE=1`",
-            "record_waits": "Profile with `data_process=True`.",
+            "record_waits": "Profile with a `schedule` and `_ExperimentalConfig(mstx=True, "
+            "data_simplification=False)`, with `dataset_sink_mode=False`.",
             "mark_steps": "Give `mindspore.profiler.profile` a `schedule`, and call its `step()` "
             "after each step.",
         },
@@ -106,8 +107,8 @@ _FRAMEWORKS = {
         cures={
             "launch": "Put the whole step under one `jax.jit`, and read results less often.",
             "compile_cache": "set `jax_compilation_cache_dir`",
-            "record_waits": "Run `stallscope record --output runs -- python train.py`; for a "
-            "loader of your own, add `--fetch` with its function's name.",
+            "record_waits": "Run `stallscope record --output runs -- python train.py`, or wrap the "
+            'fetch in `jax.profiler.TraceAnnotation("next_batch")`.',
             "mark_steps": "Wrap each step in `jax.profiler.StepTraceAnnotation`.",
         }
     ),

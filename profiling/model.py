@@ -28,7 +28,7 @@ device's first record. A device's rows are in time order.
     receive_ms            the part of communication spent receiving from another stage
     transfer_ms           copies to the accelerator that nothing else hides
     idle_ms               accelerator idle inside the step, the exposed wait included
-    launched_idle_ms      the part of the idle time in which the next work was already launched
+    launched_idle_ms      idle time outside the wait in which the next work was already launched
     gc_ms                 garbage-collection pauses
     fetch_count           fetches in the step's span
     epoch_start           True where an epoch is known to begin
@@ -135,7 +135,7 @@ class Facts:
     parallel_mode: str | None = None  # "data", "model" or "pipeline"
     job_info: str | None = None
     collected_at: str | None = None  # ISO 8601, with a zone where one is known
-    accelerator: str | None = None  # "GPU", "NPU" or "device"; None if the profile cannot see one
+    accelerator: str | None = None  # "GPU", "NPU", "TPU" or "device"; None if none is in view
     runs_ahead: bool | None = None  # of an accelerator, or XLA's threads; False if there is none
     steps_inferred: bool | None = None
     sink_mode: bool | None = None
@@ -239,7 +239,21 @@ def column(table: pd.DataFrame | None, name: str) -> Floats | None:
     """A column as floats, or None if it is absent or holds no known value."""
     if table is None or name not in table.columns:
         return None
-    values: Floats = table[name].to_numpy(dtype=np.float64, na_value=np.nan)
+    return if_any_known(table[name].to_numpy(dtype=np.float64, na_value=np.nan))
+
+
+def column_by_device(table: pd.DataFrame | None, name: str) -> dict[int, Floats | None]:
+    """A long table's column for each device that has rows in it."""
+    values = column(table, name)
+    if table is None or values is None:
+        return {}
+    owners = table["device"].to_numpy()
+    firsts = np.flatnonzero(np.r_[True, owners[1:] != owners[:-1]])
+    own = map(if_any_known, np.split(values, firsts[1:]))
+    return dict(zip(owners[firsts].tolist(), own, strict=True))
+
+
+def if_any_known(values: Floats) -> Floats | None:
     if len(values) == 0 or (np.isnan(values[0]) and np.isnan(values).all()):
         return None
     return values

@@ -7,12 +7,12 @@ import numpy as np
 
 from . import wording
 from .analysis.estimates import Estimate
-from .analysis.figures import device_queue_counts, latency, queue_counts
+from .analysis.figures import Latency, QueueCounts, latency, queue_counts
 from .analysis.slowest import SlowStep, long_gaps, slowest_steps
-from .analysis.steps import steps_by_model
+from .analysis.steps import Steps
 from .analysis.workers import loader_row, worker_time
 from .diagnosis import Comparison, Diagnosis, Finding, diagnose
-from .model import Device, Run, column
+from .model import Device, Run, column, column_by_device
 
 SCHEMA = 1
 
@@ -32,7 +32,7 @@ def summary_of(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) -> d
         "tentative": diagnosis.tentative,
         "sentence": wording.sentence(diagnosis),
         "next_action": wording.next_action(diagnosis),
-        "devices": [_device(device, diagnosis) for device in devices],
+        "devices": _devices(run, diagnosis, devices),
         "findings": [_finding(finding) for finding in diagnosis.findings],
         "hang": diagnosis.hang and {key: getattr(diagnosis.hang, key) for key in hang_keys},
         "notices": [str(notice) for notice in run.notices],
@@ -69,10 +69,37 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _device(device: Device, diagnosis: Diagnosis) -> dict[str, Any]:
-    timing, wait = diagnosis.timings[device.id], latency(column(device.fetches, "wait_ms"))
-    on_device = queue_counts(column(device.fetches, "queue_level"))
-    queue, models = device_queue_counts(device.batches), steps_by_model(device)
+def _devices(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) -> list[dict[str, Any]]:
+    """From the long tables: cutting a DataFrame for each of 10,000 devices takes minutes."""
+    fetches, batches = run.tables.get("fetches"), run.tables.get("batches")
+    waits, on_device = (column_by_device(fetches, name) for name in ("wait_ms", "queue_level"))
+    levels, capacities = (column_by_device(batches, name) for name in ("level", "capacity"))
+    steps = diagnosis.attribution.steps
+    if len(steps) < len(run.tables.get("iterations", ())):  # it leaves overlaid steps out
+        steps = Steps(None, run.tables["iterations"])
+    positions = {id_: at for at, id_ in enumerate(diagnosis.attribution.ids.tolist())}
+    return [
+        _device(
+            device,
+            diagnosis,
+            steps.by_model(positions[device.id]) if device.id in positions else (),
+            latency(waits.get(device.id)),
+            queue_counts(on_device.get(device.id)),
+            queue_counts(levels.get(device.id), capacities.get(device.id)),
+        )
+        for device in devices
+    ]
+
+
+def _device(
+    device: Device,
+    diagnosis: Diagnosis,
+    models: tuple[Steps, ...],
+    wait: Latency | None,
+    on_device: QueueCounts | None,
+    queue: QueueCounts | None,
+) -> dict[str, Any]:
+    timing = diagnosis.timings[device.id]
     slowest = [step for steps in models for step in slowest_steps(steps)]
     return {
         "id": device.id,

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.fft import dct
-from scipy.special import stdtrit
 
 from ..model import Flags, Floats
 
@@ -97,6 +95,9 @@ def _margin(values: Floats) -> float | None:
     The mean's variance is that of the series' slowest swings, here its first cosine terms. In a
     short series those understate a strong correlation, so an AR(1) model sets a floor.
     """
+    from scipy.fft import dct  # only comparisons pay for this import
+    from scipy.special import stdtrit
+
     count = len(values)
     if count < _FEWEST_STEPS:
         return None

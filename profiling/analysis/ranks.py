@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..model import Device, Flags, Floats, Ints
-from .steps import CAUSES, Cause, StepRange, Steps, all_steps
+from .steps import CAUSES, Cause, StepRange, StepRows, Steps, all_steps
 
 Grid = NDArray[np.float32]  # devices × steps, NaN where a device lacks a step
 
@@ -59,15 +59,12 @@ class Cluster:
 
     def steps_of(self, row: int) -> Steps:
         rows = self.rows[row]
-        return Steps(self.model_of(row), self.source.table.iloc[rows[rows >= 0], 1:])
+        return StepRows(self.source, rows[rows >= 0], self.model_of(row))
 
     def model_of(self, row: int) -> int | None:
-        model = np.nan if self._models is None else self._models[self.rows[row].max()]
+        models = self.source.column("model")
+        model = np.nan if models is None else models[self.rows[row].max()]
         return None if np.isnan(model) else int(model)
-
-    @cached_property
-    def _models(self) -> Floats | None:
-        return self.source.column("model")
 
     @cached_property
     def positions(self) -> Ints:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from ..model import Device, Flags, Floats, Ints, column, long_tables
+from ..model import Device, Flags, Floats, Ints, column, if_any_known, long_tables
 
 Cause = Literal["input", "transfer", "compute", "communication", "idle"]
 CAUSES: tuple[Cause, ...] = ("compute", "communication", "transfer", "input", "idle")
@@ -39,7 +39,13 @@ class Steps:
         return len(self.table)
 
     def column(self, name: str) -> Floats | None:
-        return column(self.table, name)
+        if name not in self._columns:
+            self._columns[name] = column(self.table, name)
+        return self._columns[name]
+
+    @cached_property
+    def _columns(self) -> dict[str, Floats | None]:
+        return {}
 
     def known(self, name: str) -> Floats | None:
         """A column with 0 for unknown values, for sums and differences."""
@@ -128,6 +134,57 @@ class Steps:
         table = rows_between(self.table, "iteration", step_range)
         return Steps(self.model, table, self.overlay, self.whole or self)
 
+    def by_model(self, position: int = 0) -> tuple["Steps", ...]:
+        """The steps of the device at this position, by model id, with overlaid steps last."""
+        end = self.firsts[position + 1] if position + 1 < len(self.firsts) else len(self)
+        own = slice(int(self.firsts[position]), int(end))
+        models, overlay = self.column("model"), self.column("overlay")
+        if models is None or np.isnan(models[own]).all():
+            return (StepRows(self, own, None),)
+        overlaid = np.zeros(own.stop - own.start, bool) if overlay is None else overlay[own] == 1
+        groups = []
+        for is_overlay in (False, True):
+            for model in np.unique(models[own][overlaid == is_overlay]):
+                fits = (models[own] == model) & (overlaid == is_overlay)
+                rows = own if fits.all() else own.start + np.flatnonzero(fits)
+                groups.append(StepRows(self, rows, int(model), is_overlay))
+        return tuple(groups)
+
+
+class StepRows(Steps):
+    """Some of one device's rows in a longer table, whose arrays it shares: pandas is slow to cut."""
+
+    _source: Steps
+    _rows: slice | Ints
+
+    def __init__(
+        self, source: Steps, rows: slice | Ints, model: int | None, overlay: bool = False
+    ) -> None:
+        vars(self).update(_source=source, _rows=rows, model=model, overlay=overlay)
+        vars(self).update(numbers=source.numbers[rows], duration_ms=source.duration_ms[rows])
+        vars(self).update(firsts=np.zeros(min(len(self), 1), dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:  # type: ignore[override]
+        return self._source.table.iloc[self._rows]
+
+    def column(self, name: str) -> Floats | None:
+        values = self._source.column(name)
+        return None if values is None else if_any_known(values[self._rows])
+
+    @cached_property
+    def _split(self) -> tuple[dict[Cause, Floats], dict[Cause, Flags]]:
+        source, rows = self._source, self._rows
+        if not len(self):
+            return {}, {}
+        first = rows.start if isinstance(rows, slice) else rows[0]
+        position = np.searchsorted(source.firsts, first, "right") - 1
+        seen = [cause for cause, devices in source.sees.items() if devices[position]]
+        return {c: source.parts[c][rows] for c in seen}, {c: np.ones(1, bool) for c in seen}
+
 
 _BY_DEVICE: WeakKeyDictionary[Device, tuple[Steps, ...]] = WeakKeyDictionary()
 
@@ -135,7 +192,8 @@ _BY_DEVICE: WeakKeyDictionary[Device, tuple[Steps, ...]] = WeakKeyDictionary()
 def steps_by_model(device: Device) -> tuple[Steps, ...]:
     """Every model's steps, by model id, with overlaid steps last."""
     if device not in _BY_DEVICE:
-        _BY_DEVICE[device] = _group(device.iterations)
+        table = device.iterations
+        _BY_DEVICE[device] = () if table is None or table.empty else Steps(None, table).by_model()
     return _BY_DEVICE[device]
 
 
@@ -175,23 +233,6 @@ def rows_between(table: pd.DataFrame, name: str, bounds: StepRange | None) -> pd
     if bounds is None or numbers is None:
         return table
     return table[(numbers >= bounds[0]) & (numbers <= bounds[1])]
-
-
-def _group(iterations: pd.DataFrame | None) -> tuple[Steps, ...]:
-    if iterations is None or iterations.empty:
-        return ()
-    models = column(iterations, "model")
-    if models is None:
-        return (Steps(None, iterations),)
-    overlay = column(iterations, "overlay")
-    overlaid = np.zeros(len(models), dtype=bool) if overlay is None else overlay == 1
-    groups = []
-    for is_overlay in (False, True):
-        for model in np.unique(models[overlaid == is_overlay]):
-            rows = (models == model) & (overlaid == is_overlay)
-            table = iterations if rows.all() else iterations[rows]
-            groups.append(Steps(int(model), table, is_overlay))
-    return tuple(groups)
 
 
 def _by_cause(steps: Steps) -> tuple[dict[Cause, Floats], dict[Cause, Flags]]:

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.ranks import Cluster, Grid, aligned
-from ..analysis.steps import Part, StepRange, Steps, all_steps
+from ..analysis.steps import Part, StepRange, StepRows, Steps, all_steps
 from ..model import Device, Flags, Floats, Ints, Run, column
 from . import thresholds
-from .hand_over import is_hand_over
+from .hand_over import hand_over_ms
 from .periods import find_period
 
 INPUT: Part = ("training", "input")
@@ -150,11 +150,9 @@ class Attribution:
             return False
         # A graph's steps and its fetches are timed on the accelerator itself.
         timed_by = "exposed_wait_ms" if part[1] == "input" else "compute_ms"
-        rows = self._rows_of(device.id)
-        own = self.steps.table.iloc[rows]
-        return part[1] in ("input", "compute") and all(
-            column(own, name) is None for name in (timed_by, "model")
-        )
+        own = StepRows(self.steps, self._rows_of(device.id), None)
+        timed = own.column(timed_by) is not None or own.column("model") is not None
+        return part[1] in ("input", "compute") and not timed
 
     def parts(self, device_id: int, model: int | None = None) -> tuple[Ints, dict[Part, Floats]]:
         """A model's step numbers and the time of each part in them. By default the main one's."""
@@ -222,7 +220,7 @@ class Attribution:
 
     def model_rows(self, device_id: int, model: int | None = None) -> Ints:
         own = self._rows_of(device_id)
-        models = None if model is None else column(self.steps.table.iloc[own], "model")
+        models = None if model is None else StepRows(self.steps, own, None).column("model")
         return own.start + np.flatnonzero(self.is_main[own] if models is None else models == model)
 
     def _pieces(self, device_id: int, rows: Ints) -> list[tuple[Part, Floats, Ints | None]]:
@@ -260,12 +258,13 @@ class Attribution:
             return parts
         counts = steps.known("fetch_count")
         fetch_ms = wait_ms if counts is None else wait_ms / np.maximum(counts, 1)
-        short = is_hand_over(fetch_ms, self.queue_fill) & steps.per_step(in_processes)
+        handed = hand_over_ms(fetch_ms, self.queue_fill) / np.maximum(fetch_ms, 1e-9)
+        handed *= steps.per_step(in_processes)
         wall_ms = np.add.reduceat(steps.span_ms, steps.firsts)
         for part in (INPUT, ("evaluation", "input")):
             if part in parts:
                 start_ms = steps.known("loader_start_ms") if part == INPUT else None
-                handed_ms = (parts[part] - (0.0 if start_ms is None else start_ms)).clip(0) * short
+                handed_ms = (parts[part] - (0.0 if start_ms is None else start_ms)).clip(0) * handed
                 small = (
                     np.add.reduceat(handed_ms, steps.firsts) < thresholds.OVERHEAD_SHARE * wall_ms
                 )

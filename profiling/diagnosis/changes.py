@@ -53,9 +53,12 @@ def find_change(time_ms: Floats, least_ms: float, round_steps: int = 1) -> Chang
 
 
 def chance_of_at_least(hits: int, tries: int, chance: float) -> float:
-    from scipy.special import bdtrc  # most runs never get here, and it is slow to import
-
-    return float(bdtrc(hits - 1, tries, chance))
+    """The binomial tail, written out since importing SciPy takes longer than a small run does."""
+    log_factorials = np.r_[0.0, np.cumsum(np.log(np.arange(1, tries + 1)))]
+    counts = np.arange(hits, tries + 1)
+    log_ways = log_factorials[tries] - log_factorials[counts] - log_factorials[tries - counts]
+    log_each = counts * np.log(chance) + (tries - counts) * np.log1p(-chance)
+    return float(np.exp(log_ways + log_each).sum())
 
 
 def _block_means(time_ms: Floats, block: int) -> Floats:

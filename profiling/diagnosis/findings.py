@@ -193,10 +193,11 @@ class Finding:
     @cached_property
     def launched_share(self) -> float:
         """Of the idle time, that in which the next work had already been launched."""
-        launched_ms, idle_ms = self.mean_of("launched_idle_ms"), self.mean_of("idle_ms")
-        if self.cause != "idle" or not launched_ms or not idle_ms:
+        steps = self.device_steps
+        launched_ms, idle_ms = steps.known("launched_idle_ms"), steps.parts.get("idle")
+        if self.cause != "idle" or launched_ms is None or idle_ms is None or not idle_ms.any():
             return 0.0
-        return min(launched_ms / idle_ms, 1.0)
+        return min(float(launched_ms.sum() / idle_ms.sum()), 1.0)
 
     @cached_property
     def judgement(self) -> Judgement | None:

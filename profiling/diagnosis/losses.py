@@ -83,6 +83,7 @@ def _series(
         device=team.devices[row],
         epoch_starts=None if marks is None else marks[team.cluster.rows[row, first:]] > 0,
         warm_up=team.warm_up,
+        has_tail=team.cluster.source.column("tail_ms") is not None,
         is_work=is_work,
     )
 

@@ -51,12 +51,16 @@ class Series:
     device: Device  # whose facts apply
     epoch_starts: Flags | None = None
     warm_up: int = 0  # steps before the series
+    has_tail: bool = False
     is_work: bool = False  # only its excess is lost
 
     @cached_property
     def period(self) -> Period | None:
         marked = self.activity != "training"
-        return find_period(self.time_ms, 0 if marked else self.step_ms, self.numbers, marked=marked)
+        numbers = self.numbers
+        if marked and self.has_tail:  # what follows the last step stands where the next would
+            numbers = np.r_[numbers[:-1], numbers[-1] + 1]
+        return find_period(self.time_ms, 0 if marked else self.step_ms, numbers, marked=marked)
 
     @cached_property
     def change(self) -> Change | None:

@@ -44,9 +44,17 @@ def finding_lines(finding: Finding) -> list[tuple[str, str]]:
     return [(label, text) for label, text in lines if text]
 
 
-def headline(finding: Finding, *, another: bool = False) -> str:
+def headline_beside(first: Finding, second: Finding) -> str:
+    """Two shares of one cause on the same devices add up, and must not read as rivals."""
+    if (first.cause, first.devices) != (second.cause, second.devices):
+        return headline(second).partition("; ")[0]
+    when = _when(second).removeprefix(",") or f" in {second.activity}"
+    return f"another {whole_percent(second.running_share)} is lost{when}"
+
+
+def headline(finding: Finding) -> str:
     """Lower case and without a full stop, so that the verdict can build on it."""
-    share = f"{'another ' * another}{whole_percent(finding.running_share)} of the time"
+    share = f"{whole_percent(finding.running_share)} of the time"
     cost = f"up to {share}" if finding.upper_bound else share
     shape = finding.shape
     if shape.pattern == "warm_up":
@@ -344,7 +352,10 @@ def _support(finding: Finding) -> list[str]:
         if queue := device_queue_counts(device.batches):
             clauses.append(f"the device queue holds {queue.mean_level:.1f} batches on average")
     elif cause == "input" and finding.activity == "training":
-        clauses.append(empty_queue(device))
+        queue = device_queue_counts(device.batches)
+        # Batches that arrive out of order fill a queue whose next batch is missing.
+        if queue is not None and 2 * queue.empty >= len(finding.steps):
+            clauses.append(empty_queue(device))
     if cause == "idle":
         clauses += _idle_support(finding)
     if finding.upper_bound:

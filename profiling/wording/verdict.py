@@ -11,7 +11,7 @@ from ..frameworks import framework_of
 from ..model import Run
 from ..quantities import counted, duration, number, whole_percent
 from .cures import cure, how_to_record_waits
-from .findings import empty_queue, evidence, finding_cost, finding_title, headline
+from .findings import empty_queue, evidence, finding_cost, finding_title, headline, headline_beside
 from .names import accelerator_name, as_text, capitalized, device_names, device_noun, line_name
 
 _WORTH_A_MENTION = 0.2  # of a stage's time spent receiving
@@ -56,19 +56,14 @@ def sentence(diagnosis: Diagnosis) -> str:
         first = losses[0]
         opening = "After warm-up, " if first.running_share - first.cost_share > 0.005 else ""
         story = [headline(first)]
-        for second in losses[1:2]:
-            # Two shares of one cause on the same devices add up, and must not read as rivals.
-            same = (first.cause, first.devices) == (second.cause, second.devices)
-            story.append(headline(second, another=same))
+        story += [headline_beside(first, second) for second in losses[1:2]]
         if not any(finding.cause in ("input", "transfer") for finding in losses):
             story.insert(
                 1 if first.cause == "idle" else len(story), _data_beside(diagnosis, timings)
             )
     else:
         opening, story = "", _no_loss(diagnosis, timings)
-    # Two findings may end on the same bottleneck.
-    clauses = dict.fromkeys(clause for told in story if told for clause in told.split("; "))
-    text = capitalized(opening + "; ".join(clauses))
+    text = capitalized(opening + "; ".join(filter(None, story)))
     if len(run.devices) < job_size(run):
         text += f" ({len(run.devices):,} of {job_size(run):,} ranks captured)"
     return f"{text}."
