@@ -277,6 +277,12 @@ def long_tables(
     return tables
 
 
+def table_behind(device: Device, name: str) -> pd.DataFrame | None:
+    """The long table that this device is a slice of. None for a device that stands alone."""
+    table: pd.DataFrame | None = vars(device).get("_tables", {}).get(name)
+    return table
+
+
 def _tables_behind(devices: list[Device]) -> Mapping[str, pd.DataFrame] | None:
     whole: Mapping[str, pd.DataFrame] | None = vars(devices[0]).get("_tables") if devices else None
     if whole is None or any(vars(device).get("_tables") is not whole for device in devices):

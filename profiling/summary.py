@@ -9,7 +9,7 @@ from . import wording
 from .analysis.estimates import Estimate
 from .analysis.figures import Latency, QueueCounts, latency, queue_counts
 from .analysis.slowest import SlowStep, long_gaps, slowest_steps
-from .analysis.steps import Steps
+from .analysis.steps import steps_by_model
 from .analysis.workers import loader_row, worker_time
 from .diagnosis import Comparison, Diagnosis, Finding, diagnose
 from .model import Device, Run, column, column_by_device
@@ -74,15 +74,10 @@ def _devices(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) -> lis
     fetches, batches = run.tables.get("fetches"), run.tables.get("batches")
     waits, on_device = (column_by_device(fetches, name) for name in ("wait_ms", "queue_level"))
     levels, capacities = (column_by_device(batches, name) for name in ("level", "capacity"))
-    steps = diagnosis.attribution.steps
-    if len(steps) < len(run.tables.get("iterations", ())):  # it leaves overlaid steps out
-        steps = Steps(None, run.tables["iterations"])
-    positions = {id_: at for at, id_ in enumerate(diagnosis.attribution.ids.tolist())}
     return [
         _device(
             device,
             diagnosis,
-            steps.by_model(positions[device.id]) if device.id in positions else (),
             latency(waits.get(device.id)),
             queue_counts(on_device.get(device.id)),
             queue_counts(levels.get(device.id), capacities.get(device.id)),
@@ -94,12 +89,11 @@ def _devices(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) -> lis
 def _device(
     device: Device,
     diagnosis: Diagnosis,
-    models: tuple[Steps, ...],
     wait: Latency | None,
     on_device: QueueCounts | None,
     queue: QueueCounts | None,
 ) -> dict[str, Any]:
-    timing = diagnosis.timings[device.id]
+    timing, models = diagnosis.timings[device.id], steps_by_model(device)
     slowest = [step for steps in models for step in slowest_steps(steps)]
     return {
         "id": device.id,

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import pandas as pd
 
-from ..model import Device, Flags, Floats, Ints, column, if_any_known, long_tables
+from ..model import Device, Flags, Floats, Ints, column, if_any_known, long_tables, table_behind
 
 Cause = Literal["input", "transfer", "compute", "communication", "idle"]
 CAUSES: tuple[Cause, ...] = ("compute", "communication", "transfer", "input", "idle")
@@ -81,9 +81,9 @@ class Steps:
     @cached_property
     def firsts(self) -> Ints:
         """Each device's first row. There are several only in a long table."""
-        if "device" not in self.table or not len(self):
+        owners = self.owners
+        if owners is None or not len(self):
             return np.zeros(min(len(self), 1), dtype=np.int64)
-        owners = self.table["device"].to_numpy()
         return np.flatnonzero(np.r_[True, owners[1:] != owners[:-1]])
 
     def recorded(self, name: str) -> Flags:
@@ -134,10 +134,22 @@ class Steps:
         table = rows_between(self.table, "iteration", step_range)
         return Steps(self.model, table, self.overlay, self.whole or self)
 
-    def by_model(self, position: int = 0) -> tuple["Steps", ...]:
-        """The steps of the device at this position, by model id, with overlaid steps last."""
-        end = self.firsts[position + 1] if position + 1 < len(self.firsts) else len(self)
-        own = slice(int(self.firsts[position]), int(end))
+    @cached_property
+    def owners(self) -> Ints | None:
+        """Each row's device, in a long table."""
+        return self.table["device"].to_numpy(dtype=np.int64) if "device" in self.table else None
+
+    def rows_of(self, device_id: int) -> slice:
+        if self.owners is None:
+            return slice(0, len(self))
+        first, end = np.searchsorted(self.owners, [device_id, device_id + 1]).tolist()
+        return slice(first, end)
+
+    def by_model(self, device_id: int) -> tuple["Steps", ...]:
+        """One device's steps, by model id, with overlaid steps last."""
+        own = self.rows_of(device_id)
+        if own.start == own.stop:
+            return ()
         models, overlay = self.column("model"), self.column("overlay")
         if models is None or np.isnan(models[own]).all():
             return (StepRows(self, own, None),)
@@ -152,7 +164,7 @@ class Steps:
 
 
 class StepRows(Steps):
-    """Some of one device's rows in a longer table, whose arrays it shares: pandas is slow to cut."""
+    """Rows of one device in a longer table, whose arrays it shares: pandas is slow to cut."""
 
     _source: Steps
     _rows: slice | Ints
@@ -169,7 +181,12 @@ class StepRows(Steps):
 
     @cached_property
     def table(self) -> pd.DataFrame:  # type: ignore[override]
-        return self._source.table.iloc[self._rows]
+        table = self._source.table.iloc[self._rows]
+        if self._source.owners is None or not len(table):
+            return table
+        # As the device's own table numbers its rows.
+        first = self._source.rows_of(int(table["device"].iloc[0])).start
+        return table.drop(columns="device").set_axis(np.r_[self._rows] - first)
 
     def column(self, name: str) -> Floats | None:
         values = self._source.column(name)
@@ -187,14 +204,23 @@ class StepRows(Steps):
 
 
 _BY_DEVICE: WeakKeyDictionary[Device, tuple[Steps, ...]] = WeakKeyDictionary()
+_BY_TABLE: WeakValueDictionary[int, Steps] = WeakValueDictionary()
 
 
 def steps_by_model(device: Device) -> tuple[Steps, ...]:
     """Every model's steps, by model id, with overlaid steps last."""
     if device not in _BY_DEVICE:
-        table = device.iterations
-        _BY_DEVICE[device] = () if table is None or table.empty else Steps(None, table).by_model()
+        if (whole := table_behind(device, "iterations")) is not None:
+            _BY_DEVICE[device] = _shared(whole).by_model(device.id)
+        else:
+            table = device.iterations
+            _BY_DEVICE[device] = () if table is None else Steps(None, table).by_model(device.id)
     return _BY_DEVICE[device]
+
+
+def _shared(table: pd.DataFrame) -> Steps:
+    """One per long table, so that its steps are split once for all devices."""
+    return _BY_TABLE.setdefault(id(table), Steps(None, table))
 
 
 def timed_steps(device: Device) -> list[Steps]:
@@ -214,7 +240,7 @@ def all_steps(devices: Iterable[Device]) -> tuple[Steps, Flags]:
     table = long_tables(devices, names=("iterations",)).get("iterations")
     if table is None:
         table = pd.DataFrame({"device": [], "iteration": [], "duration_ms": []})
-    steps = Steps(None, table)
+    steps = _shared(table)
     if (overlay := steps.known("overlay")) is not None:
         only_overlaid = np.logical_and.reduceat(overlay == 1, steps.firsts)
         steps = Steps(None, table[(overlay != 1) | steps.per_step(only_overlaid)])

@@ -1,5 +1,6 @@
 """The `stallscope` command: a module per verb."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -18,7 +19,7 @@ COMMANDS = {
     "compare": "Tell whether run B is faster or slower than run A",
     "check": "Fail a CI job on a high wait share or a slowdown",
     "report": "Write one HTML or Markdown file on a run, a comparison or a review",
-    "record": "Record every DataLoader of an unchanged training script",
+    "record": "Record an unchanged training script",
     "query": "Answer msprof's queries, with msprof's flags",
     "index": "Fill the cache, on this machine or a Dask cluster",
 }
@@ -27,6 +28,8 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code: 0 done, 1 a failed check, 2 bad input or usage."""
     words = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # code page 936 has no "µ"
+        sys.stdout.reconfigure(errors="replace")
     if words[:1] in (["--help"], ["-h"]):
         print(_usage())
         return 0
@@ -35,7 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         name = words.pop(0) if words and words[0] in COMMANDS else "serve"
         import_module(f".{name}", __name__).app(words, prog_name=f"stallscope {name}")
     except ProfileError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        from .common import print_message
+
+        print_message(f"Error: {error}")
         return 2
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)

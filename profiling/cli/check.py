@@ -50,6 +50,7 @@ def check(
         results.append(_wait(run, diagnosis, max_wait))
     if baseline is not None and max_slowdown is not None:
         before = whole_or_device(open_run(baseline, fetch_label=fetch_label))
+        _refuse_broken_notes(before.run, run)
         results.append(_slowdown(compare(before, side_of(run, diagnosis)), max_slowdown))
     for passed, reason in results:
         print_text(f"{'PASS' if passed else 'FAIL'}: {reason}")
@@ -61,6 +62,13 @@ def check(
             print_text(wording.sentence(diagnosis))
             print_text(f"Next: {wording.next_action(diagnosis)}")
         raise typer.Exit(1)
+
+
+def _refuse_broken_notes(*runs: Run) -> None:
+    """Such a file may hold the samples per step, and without them the gate would be wrong."""
+    for notice in (notice for run in runs for notice in run.notices):
+        if notice.code == "bad_notes":
+            raise ProfileError(f"{notice} Mend it, as it may give the samples per step.")
 
 
 def _wait(run: Run, diagnosis: Diagnosis, limit_percent: float) -> tuple[bool, str]:

@@ -1,16 +1,20 @@
 """What the commands share: their set-up, common arguments and output."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
 RunPath = Annotated[
     str,
     typer.Argument(
-        metavar="PATH", help="A run's folder, its parent, one file in it, or a .zip or .tar.gz."
+        metavar="PATH",
+        help="A run's folder, its parent, one file in it, a .zip or .tar.gz, or a bucket's URL.",
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print strict JSON.")]
@@ -33,4 +37,13 @@ def print_json(value: object) -> None:
 
 def print_notices(notices: Iterable[str]) -> None:
     for notice in notices:
-        print(f"Notice: {notice}", file=sys.stderr)
+        print_message(f"Notice: {notice}")
+
+
+def print_message(text: str) -> None:
+    print(*map(printable, text.split("\n")), sep="\n", file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """A name from a profile must not reach the terminal as an escape code."""
+    return _CONTROL_CHARACTERS.sub("?", text)

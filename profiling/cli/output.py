@@ -1,6 +1,5 @@
 """Text and tables for the terminal. Names from profiles stay text here too."""
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -14,8 +13,8 @@ from ..charts.export import as_cells
 from ..errors import ProfileError
 from ..model import Device, Run
 from ..quantities import id_ranges
+from .common import printable
 
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _UNWRAPPED_COLUMNS = 200
 
 
@@ -28,14 +27,14 @@ def chosen_device(run: Run, device_id: int) -> Device:
 
 
 def print_text(text: str, bold: bool = False) -> None:
-    shown = Text(_CONTROL_CHARACTERS.sub("?", text), style="bold" if bold else "")
+    shown = Text(printable(text), style="bold" if bold else "")
     Console(soft_wrap=True).print(shown)
 
 
 def print_table(rows: pd.DataFrame) -> None:
     table = Table(*map(str, rows.columns), box=None, pad_edge=False)
     for cells in as_cells(rows):
-        table.add_row(*map(Text, cells))
+        table.add_row(*(Text(printable(cell)) for cell in cells))
     Console(width=_UNWRAPPED_COLUMNS).print(table)
 
 

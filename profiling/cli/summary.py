@@ -20,6 +20,7 @@ from .output import chosen_device, print_table, print_text
 app = new_command()
 
 _MOST_DEVICES = 16
+_MOST_LINES = 3
 
 
 @app.command()
@@ -40,8 +41,9 @@ def summary(
 
     print_text(wording.sentence(diagnosis), bold=True)
     print_text(f"Verdict: {wording.label(diagnosis)}.")
-    if diagnosis.top is None and wording.detail(diagnosis):
-        print_text(wording.detail(diagnosis))
+    told = wording.detail(diagnosis) if diagnosis.top is None else wording.reason(diagnosis.top)
+    if told and not wording.hang_sentence(diagnosis):
+        print_text(told)
     if len(run.devices) > 1:
         print_text(
             cluster_sentence(run, diagnosis).removeprefix(wording.sentence(diagnosis)).strip()
@@ -52,6 +54,9 @@ def summary(
         print_text(f"{position}. {finding_title(finding)}", bold=True)
         for label, text in finding_lines(finding):
             print_text(f"   {label}: {text}")
+        for hot in finding.hot_lines[:_MOST_LINES]:
+            source = dict(hot.source).get(hot.line, hot.function).strip()
+            print_text(f"   {hot.share:>6.0%}  {hot.file}:{hot.line}  {source}")
     print()
     print_text(f"Next: {wording.next_action(diagnosis)}", bold=True)
 

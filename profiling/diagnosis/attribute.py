@@ -142,7 +142,7 @@ class Attribution:
                 yield self._team(Cluster((device,), self.steps.numbers[own], self.steps, own[None]))
 
     def wall_ms(self, device: Device) -> float:
-        return float(self.steps.span_ms[self._rows_of(device.id)].sum())
+        return float(self.steps.span_ms[self.steps.rows_of(device.id)].sum())
 
     def is_bound(self, device: Device, part: Part) -> bool:
         """Whether this is host time, behind which an accelerator may have been at work."""
@@ -150,7 +150,7 @@ class Attribution:
             return False
         # A graph's steps and its fetches are timed on the accelerator itself.
         timed_by = "exposed_wait_ms" if part[1] == "input" else "compute_ms"
-        own = StepRows(self.steps, self._rows_of(device.id), None)
+        own = StepRows(self.steps, self.steps.rows_of(device.id), None)
         timed = own.column(timed_by) is not None or own.column("model") is not None
         return part[1] in ("input", "compute") and not timed
 
@@ -176,7 +176,7 @@ class Attribution:
         ]
         tables = []
         for id_ in self.ids.tolist() if device_id is None else [device_id]:
-            own = self._rows_of(id_)
+            own = self.steps.rows_of(id_)
             rows = np.arange(own.start, own.stop) if model is None else self.model_rows(id_, model)
             steps = self.steps.table.iloc[rows].reindex(columns=names[:3])
             for part, time_ms, latest in self._pieces(id_, rows):
@@ -214,12 +214,8 @@ class Attribution:
         used = np.logical_or.reduceat(compute_ms > 0, self.steps.firsts)
         return self.steps.per_step(used | ~self.steps.recorded("compute_ms"))
 
-    def _rows_of(self, device_id: int) -> slice:
-        owners = self.steps.table["device"].to_numpy()
-        return slice(*(int(np.searchsorted(owners, device_id, side)) for side in ("left", "right")))
-
     def model_rows(self, device_id: int, model: int | None = None) -> Ints:
-        own = self._rows_of(device_id)
+        own = self.steps.rows_of(device_id)
         models = None if model is None else StepRows(self.steps, own, None).column("model")
         return own.start + np.flatnonzero(self.is_main[own] if models is None else models == model)
 
