@@ -100,7 +100,7 @@ def describe(series: Series, lost_ms: Floats) -> Shape:
             found = candidate(series)
             if found is not None and 2 * found[1] >= lost_ms.sum():
                 return found[0]
-    affected = lost_ms > max(0.02 * series.step_ms, float(lost_ms.mean()) / 5)
+    affected = _affected(lost_ms, series.step_ms)
     uneven = len(lost_ms) < thresholds.STEPS_FOR_A_PATTERN and not affected.all()
     return Shape(
         pattern=None if uneven else "steady",
@@ -161,6 +161,8 @@ def _regular_stalls(series: Series) -> _Candidate:
     period = series.period
     if period is None or not (period.throughout or series.activity != "training"):
         return None
+    if not period.exact and _waits_often(series):
+        return None  # among many waits, a few long ones lie about evenly by chance
     pattern: Pattern = "epoch_start" if _may_be_epochs(series, period) else "periodic"
     return _in_rows(series, period.rows, pattern, period, marked=series.activity != "training")
 
@@ -168,6 +170,8 @@ def _regular_stalls(series: Series) -> _Candidate:
 def _rare_stalls(series: Series) -> _Candidate:
     marked = series.activity != "training"
     rows = find_stalls(series.time_ms, 0 if marked else series.step_ms).rows
+    if _waits_often(series):  # only those far beyond the others are a matter of their own
+        rows = rows[series.time_ms[rows] > 3 * np.quantile(series.time_ms, 0.95)]
     if not 0 < len(rows) < thresholds.RARE_STEPS * len(series.time_ms):
         return None
     return _in_rows(series, rows, "spikes", None, marked=marked)
@@ -187,6 +191,19 @@ def _in_rows(
         marked=marked,
     )
     return shape, (shape.affected_ms - usual_ms) * len(rows)
+
+
+def _affected(time_ms: Floats, step_ms: float) -> Flags:
+    return time_ms > max(0.02 * step_ms, float(time_ms.mean()) / 5)
+
+
+def _waits_often(series: Series) -> bool:
+    """Workers that fall short make the loop wait at least once in a round of them."""
+    if series.is_work or series.activity != "training":
+        return False
+    workers = series.device.facts.workers or 1
+    often = min(thresholds.RARE_STEPS, thresholds.MOSTLY / workers)
+    return bool(_affected(series.time_ms, series.step_ms).mean() >= often)
 
 
 def _stall_ms(time_ms: Floats, step_ms: float) -> Floats:

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from profiling import open_run, summarize
+from profiling import open_run, summarize, wording
 from profiling.demo import kineto, mindspore
 from profiling.demo.simulation import simulate
-from profiling.diagnosis.diagnose import diagnose
+from profiling.diagnosis import diagnose
 from tests.runs import device_of, played, run_of, times
 
 STEP = np.arange(120)
@@ -28,8 +28,8 @@ def test_one_slow_batch_in_four_loses_half_although_the_median_wait_is_nothing()
     assert (finding.cause, finding.pattern, finding.period) == ("input", "periodic", 4)
     assert finding.cost_share == pytest.approx(0.5, abs=0.01)
     assert finding.device_hours_per_day == pytest.approx(12, abs=0.2)
-    assert "With 8 workers" in finding.gain
-    assert "prefetching" in finding.will_not_help
+    assert finding.gain.workers == 8
+    assert "prefetching" in wording.will_not_help(finding)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_a_planted_pattern_is_named(load_ms, compute_ms, cause, pattern, from_st
 def test_an_early_stall_is_said_to_begin_where_it_does(first, words):
     load_ms = times(np.where((first <= STEP) & (STEP < 40), 80, 1))
 
-    assert words in diagnose(played(load_ms, times(60, 120))).sentence
+    assert words in wording.sentence(diagnose(played(load_ms, times(60, 120))))
 
 
 @pytest.mark.parametrize("last_slow_step", [50, 110])
@@ -88,8 +88,8 @@ def test_several_findings_share_the_time_without_counting_any_twice():
 
     findings = diagnose(played(load_ms, compute_ms)).findings
 
-    assert {(f.pattern, f.period): f.cost_share * wall_ms for f in findings} == pytest.approx(
-        {("steady", None): 3600, ("epoch_start", 40): 3600, ("periodic", 15): 2400}
+    assert {f.cause: f.cost_share * wall_ms for f in findings} == pytest.approx(
+        {"input": 7200, "compute": 2400}
     )
 
 
@@ -141,22 +141,20 @@ def test_the_hand_over_is_blamed_only_if_every_waiting_rank_has_batches_ready(se
         for rank, level in enumerate((4, second_level))
     ]
 
-    assert cure in diagnose(run_of(*devices)).top.advice
+    assert cure in wording.cure(diagnose(run_of(*devices)).top)
 
 
 def test_pauses_between_recorded_epochs_are_not_taken_for_garbage_collection():
     opens_epoch = np.isin(STEP, [30, 50, 100])
     steps = {"wait_ms": 0.1, "rest_ms": 50 + 400.0 * opens_epoch, "epoch_start": opens_epoch}
 
-    assert (
-        "between epochs is probably a checkpoint" in diagnose(run_of(device_of(steps))).top.advice
-    )
+    assert "If it is a checkpoint" in wording.cure(diagnose(run_of(device_of(steps))).top)
 
 
 def test_a_recording_without_waits_is_not_told_to_record_itself_again():
     device = device_of({"duration_ms": times(50, 40)[0]}, **WORKERS)
 
-    assert "wrap what the training loop" in diagnose(run_of(device)).next_action
+    assert "wrap what the training loop" in wording.next_action(diagnose(run_of(device)))
 
 
 def test_with_few_steps_the_share_is_given_and_nothing_else_is_claimed():
@@ -164,14 +162,14 @@ def test_with_few_steps_the_share_is_given_and_nothing_else_is_claimed():
 
     assert (diagnosis.verdict, diagnosis.tentative) == ("input", True)
     assert (diagnosis.top.pattern, diagnosis.top.device_hours_per_day) == (None, None)
-    assert "3 steps" in diagnosis.sentence
+    assert "3 steps" in wording.sentence(diagnosis)
 
 
 def test_without_waits_a_run_is_unknown_and_not_healthy():
     diagnosis = diagnose(run_of(device_of({"duration_ms": times(50, 40)[0]})))
 
     assert diagnosis.verdict == "unknown"
-    assert "stallscope record" in diagnosis.next_action
+    assert "stallscope record" in wording.next_action(diagnosis)
 
 
 @pytest.mark.parametrize(("communication_ms", "verdict"), [(20, "healthy"), (30, "communication")])
@@ -191,8 +189,8 @@ def test_recorded_garbage_collection_is_no_guess():
         diagnose(run_of(device_of(columns))).top for columns in (steps, steps | {"gc_ms": pause_ms})
     )
 
-    assert "may be garbage collection" in guessed.advice
-    assert "recorded garbage collections" in known.evidence
+    assert "may be garbage collection" in wording.cure(guessed)
+    assert "recorded garbage collections" in wording.evidence(known)
 
 
 @pytest.mark.parametrize(("slow_transfer", "verdict"), [(False, "input"), (True, "transfer")])
@@ -221,7 +219,7 @@ def test_unpinned_copies_get_pin_memory_as_their_cure(tmp_path):
     finding = diagnose(open_run(tmp_path)).top
 
     assert finding.cause == "transfer"
-    assert "pin_memory=True" in finding.advice
+    assert "pin_memory=True" in wording.cure(finding)
 
 
 def stalled_at(rows, stall_ms, steps=120, **facts):
@@ -283,7 +281,7 @@ def test_stalls_at_uneven_distances_are_not_taken_for_epochs():
     (finding,) = diagnose(run).findings
 
     assert finding.pattern != "epoch_start"
-    assert "prefetch_factor" in finding.advice
+    assert "prefetch_factor" in wording.cure(finding)
 
 
 def test_two_marked_evaluations_give_their_period():
@@ -296,15 +294,18 @@ def test_two_marked_evaluations_give_their_period():
 
 
 def test_a_second_wait_is_told_as_a_further_share():
-    device = device_of({"wait_ms": np.where(STEP % 30 == 29, 1500.0, 20), "rest_ms": 60.0})
+    evaluation_ms = 2100.0 * (STEP % 30 == 29)
+    device = device_of(
+        {"wait_ms": evaluation_ms + 75, "evaluation_wait_ms": evaluation_ms, "rest_ms": 60.0}
+    )
 
-    assert "waits for data another 15% of the time" in diagnose(run_of(device)).sentence
+    assert "another 34% is lost in the evaluation" in wording.sentence(diagnose(run_of(device)))
 
 
 def test_a_gain_says_so_where_it_rests_on_a_guess_of_one_worker():
     run = played(times(120, 100), times(60, 100, seed=1), workers=1)
 
-    assert diagnose(run).top.gain.endswith("if there is 1 worker now.")
+    assert wording.cure(diagnose(run).top).endswith("if there is 1 worker now.")
 
 
 def test_bursts_that_begin_within_a_drift_are_that_drift():
@@ -313,3 +314,35 @@ def test_bursts_that_begin_within_a_drift_are_that_drift():
     run = played(load_ms, times(27, 80, jitter=0.01), workers=8)
 
     assert found(run) == [("input", "drift")]
+
+
+@pytest.mark.parametrize(("first", "pattern"), [(4, "cold_start"), (10, "steady")])
+def test_a_stall_after_more_healthy_steps_than_a_queue_holds_is_no_cold_start(first, pattern):
+    run = stalled_at(np.arange(first, 50), 80, uses_worker_processes=True)
+
+    assert found(run) == [("input", pattern)]
+
+
+@pytest.mark.parametrize("workers", [12, 24, 40])
+def test_a_long_period_of_unmarked_worker_processes_is_not_taken_for_epochs(workers):
+    run = played(
+        times(110 * workers, 10 * workers, jitter=0.002), times(60, 10 * workers), workers=workers
+    )
+
+    (finding,) = diagnose(run).losses
+
+    assert (finding.pattern, finding.period) == ("periodic", workers)
+    assert "num_workers" in wording.cure(finding)
+    assert "workers" not in wording.will_not_help(finding)
+
+
+def test_a_pattern_does_not_change_the_cost():
+    spread = np.random.default_rng(0).permutation
+    wait_ms = np.where(STEP % 10 == 5, 300.0, 0)
+    runs = [stalled_at(rows, 300) for rows in (np.flatnonzero(wait_ms), np.arange(60, 72))]
+    runs.append(stalled_at(1 + spread(119)[:12], 300))
+
+    findings = [diagnose(run).top for run in runs]
+
+    assert len({finding.pattern for finding in findings}) == 3
+    assert [finding.cost_share for finding in findings] == pytest.approx([1 / 3] * 3)

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from profiling import open_run
+from profiling import open_run, wording
 from profiling.demo.recording import write_recording
 from profiling.demo.simulation import simulate
-from profiling.diagnosis.diagnose import diagnose
+from profiling.diagnosis import diagnose
 from tests.runs import device_of, played, run_of, times
 
 
@@ -55,7 +55,7 @@ def test_pauses_on_a_random_rank_blame_nobody_and_offer_a_guess():
     (finding,) = diagnose(played(load_ms, compute_ms, workers=1)).findings
 
     assert (finding.cause, finding.pattern, finding.devices) == ("compute", "rotating", ())
-    assert "guess is garbage collection" in finding.advice
+    assert "may be garbage collection" in wording.cure(finding)
 
 
 def test_a_checkpoint_on_one_rank_is_its_period_although_all_ranks_jitter():
@@ -151,3 +151,48 @@ def test_a_loader_that_slows_on_one_rank_mid_run_is_a_shift():
     load_ms[1, 20:] *= 9
 
     assert blamed(played(load_ms, compute_ms, workers=1)) == [("input", "shift", (1,))]
+
+
+def test_a_rank_that_computes_longer_is_named_without_collective_events():
+    devices = [
+        device_of(
+            {"duration_ms": np.full(30, 210.0), "wait_ms": 0.1, "exposed_wait_ms": 0.1}
+            | {"compute_ms": own_ms, "communication_ms": 0.0, "idle_ms": 210 - own_ms},
+            rank,
+        )
+        for rank, own_ms in enumerate([90.0, 90, 90, 200])
+    ]
+
+    assert blamed(run_of(*devices)) == [("compute", "steady", (3,))]
+
+
+def test_time_in_collectives_names_a_rank_that_is_slow_outside_its_loader():
+    devices = [
+        device_of(
+            {"wait_ms": np.zeros(40), "rest_ms": 100.0, "host_ms": host_ms}
+            | {"collective_ms": 75 - host_ms},
+            rank,
+        )
+        for rank, host_ms in enumerate([1.0, 71])
+    ]
+
+    (finding,) = diagnose(run_of(*devices)).findings
+
+    assert (finding.cause, finding.devices, finding.is_host_work) == ("compute", (1,), True)
+    assert finding.cost_share == pytest.approx(0.7)
+
+
+def test_without_collectives_a_recording_does_not_deny_that_a_rank_is_slow():
+    run = played(*job(2), workers=1, collectives=False)
+
+    assert "is unknown" in wording.cluster_sentence(run, diagnose(run))
+
+
+def test_a_rank_without_a_loader_does_not_count_as_one_that_keeps_up():
+    fetching = device_of({"wait_ms": np.full(30, 50.0), "rest_ms": 45.0, "communication_ms": 5.0})
+    fed = device_of({"duration_ms": np.full(30, 100.0), "communication_ms": 55.0}, 1)
+
+    (finding,) = diagnose(run_of(fetching, fed)).findings
+
+    assert (finding.devices, finding.cost_share) == ((0,), pytest.approx(0.5))
+    assert "keep up" not in wording.cure(finding)

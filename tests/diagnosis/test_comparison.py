@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 from profiling.analysis import estimates
 from profiling.diagnosis import compare, diagnose, side_of
 from profiling.model import Notes
+from profiling.wording import comparison_sentence
 from tests.runs import device_of, played, run_of, times
 
 
@@ -116,7 +117,7 @@ def test_it_abstains_under_five_steps():
     result = compared(steady(100, 4), steady(300))
 
     assert (result.verdict, result.step_time_change.low) == ("no_clear_change", None)
-    assert result.sentence.startswith("Too few steps")
+    assert comparison_sentence(result).startswith("Too few steps")
 
 
 @pytest.mark.parametrize(
@@ -140,3 +141,50 @@ def test_sample_pairs(cli, samples, before, after, verdict, through):
     result = json.loads(out)
     assert (code, result["verdict"], result["through"]) == (0, verdict, through)
     assert "run-to-run" in result["caveat"]
+
+
+def job(wait_ms, rest_ms, steps=100, **columns):
+    waits = np.broadcast_to(wait_ms, steps).astype(float)
+    return run_of(device_of({"wait_ms": waits, "rest_ms": times(rest_ms, steps)[0]} | columns))
+
+
+def groups(result):
+    named = result.finding_groups() | {"undecided": result.undecided}
+    return {name: [f.cause for f in findings] for name, findings in named.items() if findings}
+
+
+def test_recorded_samples_decide_and_their_lack_is_said():
+    known = compared(job(0, 60, samples=16), job(0, 200, samples=128))
+    unknown = compared(job(0, 60, samples=16), job(0, 200))
+
+    assert (known.verdict, unknown.verdict) == ("faster", "slower")
+    assert "640 samples a second and A 267" in comparison_sentence(known)
+    assert "Samples per step are not known" in comparison_sentence(unknown)
+
+
+def test_a_wait_that_only_changes_its_pattern_remains():
+    bursts_ms = np.where(np.arange(100) % 20 == 10, 800, 0)
+
+    assert groups(compared(job(40, 60), job(bursts_ms, 60))) == {"remaining": ["input"]}
+
+
+def test_a_wait_that_slower_compute_dilutes_is_not_fixed():
+    assert groups(compared(job(10, 60), job(10, 400))) == {"remaining": ["input"]}
+    assert groups(compared(job(10, 60), job(1, 60))) == {"fixed": ["input"]}
+
+
+def test_a_finding_is_new_only_if_the_baseline_could_have_shown_it():
+    stalling = job(np.where(np.arange(200) % 40 == 39, 900, 0), 60, 200)
+    blind = run_of(device_of({"duration_ms": times(60, 200)[0]}))
+
+    assert groups(compared(job(0, 60, 200), stalling)) == {"new": ["input"]}
+    assert groups(compared(job(0, 60, 20), stalling)) == {"undecided": ["input"]}
+    assert groups(compared(blind, stalling)) == {"undecided": ["input"]}
+
+
+def test_a_larger_batch_that_raises_throughput_is_faster_and_passes_the_gate(cli, samples):
+    small, large = (samples.parent / "cases/batch_size_pair" / n for n in ("batch_16", "batch_128"))
+
+    assert json.loads(cli("compare", small, large, "--json")[1])["verdict"] == "faster"
+    assert cli("check", large, "--baseline", small, "--max-slowdown", 5)[0] == 0
+    assert cli("check", small, "--baseline", large, "--max-slowdown", 5)[0] == 1

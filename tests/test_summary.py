@@ -1,6 +1,7 @@
 """The planted runs get their findings, and the public captures their story."""
 
 import json
+import re
 
 import pytest
 
@@ -36,7 +37,7 @@ def test_every_planted_run_gets_its_cause_pattern_and_culprit(samples):
         ("ascend/real_torch_npu_db_level0", ["1 step", "communication takes 62%"]),
         ("ascend/real_torch_npu_db_level1", ["1 step", "communication takes 64%"]),
         ("ascend/real_torch_npu_4_ranks", ["stages are uneven", "on ranks 2–3", "231 ms"]),
-        ("ascend/real_cluster_analysis_16_ranks", ["communication takes", "48% on ranks 8–15"]),
+        ("ascend/real_cluster_analysis_16_ranks", ["communication takes", "ranks 8–15 spend 48%"]),
         ("ascend/real_msprof_timeline", ["53% of the time passes between steps", "not recorded"]),
         ("mindspore/public/run_1", ["weight update take 42%", "at most 0.1%"]),
         ("mindspore/public/cluster_propose", ["stages are uneven", "123 ms a step on ranks 2–3"]),
@@ -80,3 +81,66 @@ def test_the_gap_that_msprof_misses_is_surfaced(samples):
     device = summarize(open_run(samples / "ascend/job_two_devices"))["devices"][1]
 
     assert [(gap["model"], gap["iteration"]) for gap in device["long_gaps"]] == [(3, 8)]
+
+
+def faults(summary, wanted, text):
+    """The keys of a case that the summary gets wrong."""
+    losses = [finding for finding in summary["findings"] if finding["pattern"] != "warm_up"]
+    top = next(iter(losses), {})
+    told = [f[key] for f in summary["findings"] for key in ("evidence", "advice")]
+    words = " ".join(
+        [summary["sentence"], summary["next_action"], *summary["notices"], *told, text]
+    )
+    useless = " ".join(finding["will_not_help"] for finding in summary["findings"])
+    is_right = {
+        "verdict": lambda allowed: summary["verdict"] in allowed,
+        "no_cause": lambda causes: {finding["cause"] for finding in losses}.isdisjoint(causes),
+        "devices": lambda ids: top.get("devices") == ids,
+        "cost": lambda bounds: bounds[0] <= top.get("cost_share", -1) <= bounds[1],
+        "device_count": lambda count: len(summary["devices"]) == count,
+        "step_ms": lambda bounds: bounds[0] <= summary["devices"][0]["mean_step_ms"] <= bounds[1],
+        "notice": lambda _: summary["notices"] != [],
+        "says": lambda pattern: re.search(pattern, words),
+        "never": lambda pattern: not re.search(pattern, words),
+        "never_useless": lambda pattern: not re.search(pattern, useless),
+    }
+    keys = wanted.keys() - {"right", "also_as_text"}
+    return sorted(key for key in keys if not is_right[key](wanted[key]))
+
+
+def test_every_case_is_right(cli, samples):
+    folder = samples.parent / "cases"
+    cases = json.loads((folder / "cases.json").read_text())
+    wrong = {}
+    for name, wanted in cases.items():
+        text = cli("summary", folder / name)[1] if wanted.get("also_as_text") else ""
+        wrong[name] = faults(summarize(open_run(folder / name)), wanted, text)
+
+    assert len(cases) > 30
+    assert {name: keys for name, keys in wrong.items() if keys} == {}
+
+
+def test_the_keys_of_the_first_release_are_all_there(cli, demo):
+    runs = demo / "synthetic-classifier"
+    summary = summarize(open_run(runs / "1-rank-2-starved"))
+    comparison = json.loads(
+        cli("compare", runs / "1-rank-2-starved", runs / "3-mended", "--json")[1]
+    )
+    device = summary["devices"][0]
+
+    for holder, keys in [
+        (summary, "schema run verdict tentative sentence next_action devices findings notices"),
+        (device, "id host stage iterations mean_step_ms wait_share exposed_wait_share long_gaps"),
+        (device["budget"], "compute communication transfer input idle unmeasured"),
+        (device["get_next"], "count mean_ms p50_ms p95_ms p99_ms max_ms empty_batches"),
+        (device["device_queue"], "batches capacity empty_batches full_batches"),
+        (device["slowest"][0], "model iteration duration_ms gap_ms excess_ms stands_out cause"),
+        (device["slowest"][0], "held_up_by"),
+        (summary["findings"][0], "cause pattern devices operator period from_step cost_share"),
+        (summary["findings"][0], "share_after_warm_up device_hours_per_day"),
+        (summary["findings"][0], "evidence advice will_not_help"),
+        (comparison, "schema a b sentence caveat verdict too_few_steps step_time_change through"),
+        (comparison, "time_per_sample_change step_ms_change_by_cause measures"),
+        (comparison["findings"], "fixed remaining new"),
+    ]:
+        assert set(keys.split()) <= set(holder)

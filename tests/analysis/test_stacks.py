@@ -1,0 +1,39 @@
+import pandas as pd
+import pytest
+
+from profiling.analysis.stacks import hot_lines, samples
+from profiling.model import Device
+
+FRAMES = pd.DataFrame(
+    [
+        (0, -1, "train.py", 5, "<module>", "__main__", True),
+        (1, 0, "train.py", 20, "load", "__main__", True),
+        (2, 1, "lib/json/__init__.py", 346, "loads", "json", False),
+        (3, 2, "lib/json/decoder.py", 337, "decode", "json.decoder", False),
+        (4, 0, "train.py", 21, "load", "__main__", True),
+        (5, -1, "lib/queues.py", 244, "_feed", "multiprocessing.queues", False),
+    ],
+    columns=["id", "parent", "file", "line", "function", "module", "own"],
+)
+STACKS = pd.DataFrame(
+    {"iteration": [1, 1, 2, 2], "frame": [3, 2, 4, 5], "time_ms": [50, 10, 30, 10]}
+)
+SOURCES = pd.DataFrame({"file": "train.py", "line": [21], "text": ["    x = cv2.resize(x, size)"]})
+DEVICE = Device(id=0, frames=FRAMES, stacks=STACKS, sources=SOURCES)
+
+
+def test_a_hot_line_is_the_users_innermost_with_the_call_that_it_makes():
+    found = hot_lines(DEVICE, samples(DEVICE))
+
+    assert [(hot.file, hot.line, hot.call) for hot in found] == [
+        ("train.py", 20, "json.loads"),
+        ("train.py", 21, "cv2.resize"),
+        ("lib/queues.py", 244, None),
+    ]
+    assert [hot.share for hot in found] == pytest.approx([0.6, 0.3, 0.1])
+
+
+def test_lines_of_some_steps_come_from_those_alone():
+    (hot, _) = hot_lines(DEVICE, samples(DEVICE, steps=[2]))
+
+    assert (hot.line, hot.share) == (21, 0.75)
