@@ -358,6 +358,8 @@ def _moves_in_step(team: Team) -> bool:
     cluster = team.cluster
     if len(cluster.numbers) < thresholds.STEPS_FOR_A_VERDICT:
         return team.times_collectives
+    if team.meeting is None and len(cluster.stage_rows) == 1:
+        return False  # there is no time in which they could have waited for each other
     span_ms = cluster.span_ms - np.nan_to_num(cluster.column("tail_ms"))
     span_ms = span_ms[:, max(team.warm_up, 1) :]
     totals_ms = span_ms.sum(axis=1, dtype=np.float64)

@@ -7,6 +7,7 @@ only if the replay gains nothing.
 import re
 
 from ..analysis.figures import device_queue_counts
+from ..analysis.operators import inputs_by_id
 from ..analysis.steps import rows_between
 from ..diagnosis import Finding, thresholds
 from ..frameworks import Framework, framework_of
@@ -134,7 +135,7 @@ def _loader_setting(finding: Finding, words: Framework, cheaper: str) -> str:
     judgement, settings = finding.judgement, finding.loader_settings
     on_storage = finding.limit is not None and finding.limit.kind == "storage"
     instead = words.cure("cache") if on_storage else f"{capitalized(cheaper)}."
-    if settings.get("kind") == "function":
+    if settings.get("kind", finding.device.facts.loader_kind) == "function":
         return f"{capitalized(cheaper)}, or prepare the next batch in the background."
     if settings.get("iterable") and not settings.get("shards") and settings.get("workers") != 0:
         return f"{instead} {words.cure('unsharded')}"
@@ -149,7 +150,7 @@ def _loader_setting(finding: Finding, words: Framework, cheaper: str) -> str:
         setting = words.settings.get("prefetch_factor")
     else:
         advice, setting = _more_workers(finding, words), words.settings.get("num_workers")
-    if finding.gain is not None:
+    if finding.gain is not None and not _is_stage_without_workers(finding):
         advice += f" {replay.gain(finding.gain, setting)}"
     if finding.holds_up_others and finding.devices and _peers_load_too(finding):
         what = "storage" if on_storage else "storage, cores and shard"
@@ -174,6 +175,15 @@ def _more_workers(finding: Finding, words: Framework) -> str:
     if busy and "Map" in name:
         advice += " If it runs Python code, also set `python_multiprocessing=True`."
     return advice
+
+
+def _is_stage_without_workers(finding: Finding) -> bool:
+    """A timed source has no setting to raise, so a gain for one would promise too much."""
+    operators = finding.device.operators
+    if finding.operator is None or operators is None or "own_ms" not in operators:
+        return False
+    is_source = not inputs_by_id(operators)[finding.operator]
+    return is_source and finding.device.facts.loader_kind == "tf.data"
 
 
 def _peers_load_too(finding: Finding) -> bool:

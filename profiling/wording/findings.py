@@ -19,6 +19,7 @@ from .names import (
 
 # From here on, the host's call says what the idle time is about.
 _MOST_OF_IT = 0.5
+_WORTH_NAMING = 0.2
 
 
 def finding_title(finding: Finding) -> str:
@@ -373,7 +374,7 @@ def _idle_support(finding: Finding) -> list[str]:
             "host is the reason"
         ]
     clauses = []
-    if finding.idle_call is not None:
+    if finding.idle_call is not None and finding.idle_call[1] >= _WORTH_NAMING:
         name, share = finding.idle_call
         clauses.append(f"the host spends {whole_percent(share)} of it in `{as_text(name)}`")
     explained = finding.idle_call is not None and finding.idle_call[1] >= _MOST_OF_IT

@@ -25,7 +25,8 @@ def accelerator_name(device: Device) -> str:
 def operator_name(device: Device, operator: int) -> str:
     assert device.operators is not None
     name = device.operators.loc[device.operators["id"] == operator, "name"].iloc[0]
-    return f"{as_text(name)} (id {operator})"
+    shows_ids = "queue_use" in device.operators or (device.operators["name"] == name).sum() > 1
+    return as_text(name) + f" (id {operator})" * bool(shows_ids)
 
 
 def line_name(file: str, line: int | None) -> str:

@@ -93,7 +93,7 @@ def next_action(diagnosis: Diagnosis) -> str:
         return "Check the system's log for the kill. If memory ran out, use fewer workers."
     if _lacks_step_marks(diagnosis):
         marks = framework_of(diagnosis.run.devices[0].facts).cure("mark_steps")
-        return f"Profile again with step marks. {marks}"
+        return f"Profile several whole steps, with step marks. {marks}"
     if diagnosis.tentative:
         return "Profile 20 steps or more before you change anything."
     if diagnosis.top is not None:
@@ -173,8 +173,10 @@ def _place(stop: Hang) -> str:
 
 
 def _lacks_step_marks(diagnosis: Diagnosis) -> bool:
-    """One step that took many batches, and times none of them, is the whole capture."""
+    """The accelerator's work has no steps, or one that took many batches is the whole capture."""
     device = diagnosis.run.devices[0]
+    if diagnosis.step_count == 0 and device.facts.accelerator is not None:
+        return device.fetches is None
     if diagnosis.step_count != 1 or device.batches is None or device.fetches is not None:
         return False
     return len(device.batches) >= thresholds.STEPS_FOR_A_PATTERN
