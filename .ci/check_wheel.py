@@ -21,6 +21,14 @@ from tests.catalog.profiles import write_run  # noqa: E402
 from tests.server import ANNOUNCEMENT, running_browser, running_process  # noqa: E402
 
 SHIPPED = ("app.py", "pages", "profiling", ".streamlit")
+LIGHT_JOB = """
+import time
+def get_batch():
+    time.sleep(0.04)
+for step in range(50):
+    get_batch()
+    time.sleep(0.01)
+"""
 USE_AS_LIBRARY = """
 import sys
 from stallscope.profiling import open_run
@@ -69,6 +77,22 @@ def check_dashboard(command, text, cwd):
         assert unknown_route.status_code == 404
 
 
+def check_light_package(folder):
+    """The recorder alone installs nothing else, and records a job."""
+    source = shutil.copytree(ROOT / "profiling/recorder", folder / "recorder")
+    venv.create(folder / "light", with_pip=True)
+    python = folder / "light/bin/python"
+    pip = [python, "-m", "pip", "--disable-pip-version-check"]
+    before = set(subprocess.check_output([*pip, "freeze"], text=True).splitlines())
+    run(*pip, "install", "--quiet", source, cwd=folder)
+    added = set(subprocess.check_output([*pip, "freeze"], text=True).splitlines()) - before
+    assert [line.split()[0] for line in added] == ["stallscope-record"], added
+    (folder / "train.py").write_text(LIGHT_JOB)
+    options = "--output", "light-run", "--fetch", "get_batch"
+    run(python, "-m", "stallscope_record", *options, "--", python, "train.py", cwd=folder)
+    return folder / "light-run"
+
+
 def main(folder):
     package = sys.argv[1] if sys.argv[1:] else build_wheel(folder)
     venv.create(folder / "venv", with_pip=True)
@@ -78,6 +102,8 @@ def main(folder):
     profile = write_run(folder / "runs" / "resnet", ranks=2)
     run(python, "-I", "-c", USE_AS_LIBRARY, profile, cwd=folder)
     run(stallscope, "summary", profile, cwd=folder)
+    summary = subprocess.check_output([stallscope, "summary", check_light_package(folder)])
+    assert b"train.py:4" in summary, summary
     check_dashboard([stallscope], "synthetic", folder)
     check_dashboard([stallscope, profile], "for data", folder)
     print("The installed package serves the demo and a run, and works as a library.")

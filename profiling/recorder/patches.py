@@ -7,6 +7,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -299,9 +300,35 @@ def _patch_iterator(kind: Any, options: Options) -> None:
 
     @functools.wraps(plain_next)
     def recorded_next(self: Any) -> Any:
-        loader = loaders.get(id(self))
-        if loader is None or is_in_graph():
-            return plain_next(self)
-        return timing.timed_fetch(loader, plain_next, self)
+        loader = loader_of(self)
+        return plain_next(self) if loader is None else timing.timed_fetch(loader, plain_next, self)
+
+    def recorded_optional(self: Any) -> Any:
+        """How Keras fetches."""
+        loader, fetched = loader_of(self), []
+
+        def fetch(iterator: Any) -> Any:
+            fetched.append(plain_optional(iterator))
+            if not fetched[0].has_value():
+                raise StopIteration
+            return fetched[0].get_value()
+
+        if loader is None:
+            return plain_optional(self)
+        with suppress(StopIteration):
+            timing.timed_fetch(loader, fetch, self)
+        return fetched[0]
+
+    def loader_of(iterator: object) -> Loader | None:
+        if not is_in_graph():
+            return loaders.get(id(iterator))
+        if STATE.current is not None:
+            STATE.current.noted["wait_unknown_because"] = "the job fetches inside a compiled graph"
+        return None
 
     kind.__init__, kind.__next__ = init, recorded_next
+    plain_optional: Any = getattr(kind, "get_next_as_optional", None)
+    if plain_optional is not None:
+        kind.get_next_as_optional = functools.wraps(plain_optional)(recorded_optional)
+    for function in (init, recorded_next, recorded_optional):
+        function.autograph_info__ = None  # type: ignore[union-attr]  # so AutoGraph leaves it

@@ -176,6 +176,7 @@ def _place_of_line(
         return HOST
     tensor: Any = getattr(sys.modules.get("torch"), "Tensor", None)
     place = TENSOR_CALL
+    unknown_calls = sum(one.opname.startswith("CALL") for one in instructions)
     for is_global, names in _dotted_names(instructions):
         last = names[-1]
         found = _resolve(names, global_names) if is_global else None
@@ -185,9 +186,10 @@ def _place_of_line(
             library = _library_of(found)
             if library in _TENSOR_LIBRARIES:
                 return TENSOR_CALL
-            is_neutral = last in _NEUTRAL_BUILTINS or last in _COPIES_TO_HOST
-            if callable(found) and not is_neutral and not hasattr(found, "__code__"):
-                place = HOST
+            if callable(found) and last not in _COPIES_TO_HOST - {"array", "asarray"}:
+                unknown_calls -= 1
+                if last not in _NEUTRAL_BUILTINS and not hasattr(found, "__code__"):
+                    place = HOST
         elif len(names) > 1:
             if last == "wait" and "torch.distributed" in sys.modules:
                 return COLLECTIVE
@@ -195,7 +197,7 @@ def _place_of_line(
                 return TENSOR_CALL
             if "CALL" in current and names[0] != "self":
                 place = HOST
-    return place
+    return HOST if "CALL" in current and unknown_calls <= 0 else place
 
 
 def _line_at(code: CodeType, offset: int) -> tuple[list[dis.Instruction], str]:

@@ -5,20 +5,24 @@ import os
 import subprocess
 import sys
 import textwrap
+from collections import Counter
 
 from profiling import find_runs, open_run
-from tests.support import ROOT
+from profiling.recorder.files import PLACES
+from tests.support import ROOT, require
 
 # Set this to try the recorder on another Python, such as the oldest that it supports.
 PYTHON = os.environ.get("STALLSCOPE_TEST_RECORDER_PYTHON", sys.executable)
-RECORD = (sys.executable, "-m", "profiling", "record")
+# Set this if the frameworks of .ci/frameworks.txt are installed for another Python.
+TORCH_PYTHON = os.environ.get("STALLSCOPE_TEST_TORCH_PYTHON", sys.executable)
+RECORD = (sys.executable, "-m", "profiling.recorder")
 
 PRELUDE = """\
 import os, sys, time
 from profiling import record
-from profiling.recorder import session
+from profiling.recorder import files, session
 folder = sys.argv[1]
-flush = lambda: session.current().flush()
+flush = session.STATE.flush
 """
 
 # As much of PyTorch's loader as the recorder looks at.
@@ -28,6 +32,7 @@ class Queue:
         return 3
 
 class _BaseDataLoaderIter:
+    __module__ = "torch.utils.data.dataloader"
     def __init__(self, batches):
         self.batches = iter(batches)
         self._data_queue = Queue()
@@ -38,6 +43,7 @@ class _BaseDataLoaderIter:
         return next(self.batches)
 
 class DataLoader:
+    __module__ = "torch.utils.data.dataloader"
     num_workers, prefetch_factor, persistent_workers, pin_memory = 4, 2, False, True
     def __init__(self, dataset):
         self.dataset = dataset
@@ -95,6 +101,80 @@ def only_device(tmp_path):
     return device
 
 
-def side_lines(tmp_path):
-    (path,) = (tmp_path / "out").rglob("*.jsonl")
-    return [json.loads(line) for line in path.read_text().splitlines()]
+def require_modules(*names):
+    look = f"import importlib.util as u; raise SystemExit(not all(map(u.find_spec, {names})))"
+    found = subprocess.run([TORCH_PYTHON, "-c", look]).returncode == 0
+    require(found, f"{', '.join(names)}: not installed; see .ci/frameworks.txt")
+
+
+def record_command(tmp_path, *command, options=(), code=0, **variables):
+    """Records a command that must give no warning, and returns its stdout."""
+    variables["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    done = subprocess.run(
+        [*RECORD, "--output", tmp_path / "out", *options, "--", *command],
+        cwd=ROOT,
+        env=environment(HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1", **variables),
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == code, done.stderr
+    assert "Stallscope warning" not in done.stderr, done.stderr
+    return done.stdout
+
+
+class Written:
+    """One rank's file as it was written, so that no reader stands between it and a test."""
+
+    def __init__(self, tmp_path, rank=0):
+        (self.path,) = (tmp_path / "out").glob(f"*/stallscope_recording_{rank}.jsonl")
+        self.header, *self.lines = map(json.loads, self.path.read_text().splitlines())
+        self.facts = {key: value for line in self.events("facts") for key, value in line.items()}
+        self.loaders = list({line["id"]: line for line in self.events("loader")}.values())
+
+    def events(self, event):
+        return [line for line in self.lines if line["event"] == event]
+
+    def rows(self, event):
+        return [row for line in self.events(event) for row in line["rows"]]
+
+    def fetches(self):
+        """By loader, their number and their samples."""
+        counts, samples = Counter(), Counter()
+        for _, _, _, loader, _, batch_samples, _ in self.rows("fetches"):
+            counts[loader] += 1
+            samples[loader] += max(0, batch_samples)
+        return [(counts[loader], samples[loader]) for loader in sorted(counts)]
+
+    def own_frame(self, pid, frame):
+        """The innermost function and line of the user's, or None."""
+        codes, frames = (
+            {
+                row[0]: row
+                for line in self.events(kind)
+                if line["pid"] == pid
+                for row in line["rows"]
+            }
+            for kind in ("codes", "frames")
+        )
+        while frame >= 0:
+            _, frame, code, line = frames[frame]
+            if codes[code][4]:
+                return codes[code][2], line
+        return None
+
+    def sampled(self, event="samples"):
+        """Microseconds by the user's innermost function, and by the place or the worker."""
+        times = Counter()
+        for line in self.events(event):
+            for row in line["rows"]:
+                function, _ = self.own_frame(line["pid"], row[2]) or (None, None)
+                times[function, line["worker"] if "worker" in line else PLACES[row[3]]] += row[1]
+        return times
+
+    def worker_time(self, loader, worker):
+        times = Counter()
+        for line in self.events("worker_time"):
+            if (line["loader"], line["worker"]) == (loader, worker):
+                times.update({k: v for k, v in line.items() if k.endswith(("_us", "batches"))})
+        return times

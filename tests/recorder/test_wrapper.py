@@ -1,41 +1,31 @@
-import re
 import stat
 
 import numpy as np
 import pytest
 
-from tests.recorder.scripts import only_device, runs, side_lines, train
+from tests.recorder.scripts import Written, finish, only_device, start, train
 
 
-def test_a_loader_gives_rows_levels_and_facts(tmp_path):
+def test_a_loader_gives_waits_levels_and_facts(tmp_path):
     output = train(tmp_path, "print(list(record(DataLoader('abc'), folder)))", SLURM_JOB_ID="77")
 
     assert output == "['a', 'b', 'c']\n"
-    (rows,) = tmp_path.glob("out/start-001/loader-train-line*/minddata_getnext_profiling_0.txt")
-    assert re.fullmatch(r"(GetNext \d{19} \d{19} 5\n){3}", rows.read_text())
     device = only_device(tmp_path)
-    assert device.batches.to_dict("list") == {
-        "batch": [1, 2, 3],
-        "level": [5, 5, 5],
-        "capacity": [8, 8, 8],
-    }
-    assert "queue_level" not in device.fetches
+    assert device.fetches["ready"].tolist() == [5, 5, 5]
     facts = device.facts
-    assert (facts.framework, facts.workers, facts.prefetch_factor) == ("PyTorch", 4, 2)
+    assert (facts.loader_kind, facts.workers, facts.prefetch_factor) == ("DataLoader", 4, 2)
     assert (facts.job_info, facts.pinned_memory, facts.steps_inferred) == ("77", True, True)
 
 
-def test_a_plain_iterable_has_waits_and_no_queue(tmp_path):
-    train(
-        tmp_path,
-        """
-        def slow():
-            for batch in range(3):
-                time.sleep(0.01)
-                yield batch
-        list(record(slow(), folder))
-        """,
-    )
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "list(record(map(slow, range(3)), folder))",
+        "list(map(record(slow, folder), range(3)))",
+    ],
+)
+def test_a_plain_iterable_or_a_function_has_waits_and_no_queue(tmp_path, loop):
+    train(tmp_path, f"slow = lambda batch: time.sleep(0.01)\n{loop}")
 
     device = only_device(tmp_path)
     assert (device.fetches["wait_ms"] >= 10).tolist() == [True] * 3
@@ -79,10 +69,29 @@ def test_wrapping_one_loader_each_epoch_makes_one_recording(tmp_path, loader):
     assert np.flatnonzero(steps["epoch_start"]).tolist() == [0, 4, 6]
 
 
-def test_each_loader_has_its_own_subfolder(tmp_path):
-    train(tmp_path, "for size in (2, 3, 4): list(record(range(size), folder))")
+def test_loaders_made_together_differ_and_one_made_every_epoch_does_not(tmp_path):
+    code = """
+        for loader in [record(range(size), folder) for size in (2, 3)]: list(loader)
+        for epoch in range(3): list(record(range(4), folder))
+        """
+    train(tmp_path, code)
 
-    assert [len(run.devices[0].fetches) for run in runs(tmp_path).values()] == [2, 3, 4]
+    written = Written(tmp_path)
+    assert [count for count, _ in written.fetches()] == [2, 3, 12]
+    assert written.loaders[1]["name"] == written.loaders[0]["name"] + "-2"
+
+
+def test_a_notebook_may_delete_its_recording_and_go_on(tmp_path):
+    code = """
+        import shutil
+        list(record("ab", folder))
+        flush()
+        shutil.rmtree(folder)
+        list(record("abc", folder))
+        """
+    finish(start(tmp_path, code))
+
+    assert Written(tmp_path).fetches() == [(3, 0)]
 
 
 def test_a_loop_may_go_on_after_a_bad_batch(tmp_path):
@@ -102,12 +111,12 @@ def test_a_loop_may_go_on_after_a_bad_batch(tmp_path):
     assert len(only_device(tmp_path).fetches) == 2
 
 
-def test_copies_are_recorded_apart(tmp_path):
+def test_copies_are_recorded_too(tmp_path):
     output = train(
         tmp_path,
         """
         import copy, pickle
-        loader = record(DataLoader("ab"), folder)
+        loader = record(list("ab"), folder)
         batches = iter(loader)
         next(batches)
         print(*pickle.loads(pickle.dumps(batches)), *batches)
@@ -116,7 +125,7 @@ def test_copies_are_recorded_apart(tmp_path):
     )
 
     assert output == "b b\na b a b\n"
-    assert [len(run.devices[0].fetches) for run in runs(tmp_path).values()] == [2, 2, 2]
+    assert len(Written(tmp_path).rows("fetches")) == 6
 
 
 def test_a_finished_loader_is_freed(tmp_path):
@@ -177,20 +186,6 @@ def test_a_garbage_collection_pause_lands_in_its_step(tmp_path):
     assert gc_ms.drop(2).tolist() == [0, 0, 0]
 
 
-def test_an_epoch_tells_what_other_loaders_gave_since_the_last(tmp_path):
-    train(
-        tmp_path,
-        """
-        training, evaluation = record(range(50), folder + "-other"), record(range(2), folder)
-        for epoch in range(2):
-            list(training), list(evaluation)
-        """,
-    )
-
-    starts = [line for line in side_lines(tmp_path) if line.get("event") == "epoch_start"]
-    assert [line["other_batches"] for line in starts] == [None, 50]
-
-
 @pytest.mark.parametrize(
     ("shared", "umask", "modes"), [(False, 0, {0o600, 0o700}), (True, 0o077, {0o640, 0o750})]
 )
@@ -233,7 +228,4 @@ def test_a_prefetching_threads_waits_are_not_the_loops(tmp_path, work, is_the_lo
         """
     train(tmp_path, code)
 
-    device = only_device(tmp_path)
-    assert (len(device.iterations), len(device.batches)) == (3, 3)
-    assert (device.fetches is not None) == ("wait_ms" in device.iterations) == is_the_loop
-    assert is_the_loop or "background thread" in device.facts.wait_unknown_because
+    assert [row[6] for row in Written(tmp_path).rows("fetches")] == [0 if is_the_loop else 2] * 3

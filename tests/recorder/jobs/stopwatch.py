@@ -1,4 +1,4 @@
-"""A real PyTorch job that times its own waits. Arguments: FOLDER wrap|plain alone|run|spawn."""
+"""A real PyTorch job that times its own waits. Arguments: FOLDER wrap|plain alone|run."""
 
 import json
 import os
@@ -28,8 +28,6 @@ class SlowData:
 def train(rank, folder, how, launch):
     if launch == "run":
         dist.init_process_group("gloo")
-    elif launch == "spawn":
-        dist.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
     slow = launch == "alone" or rank == 1
     workers = 4 if launch == "alone" else 2
     loader = DataLoader(
@@ -55,14 +53,10 @@ def train(rank, folder, how, launch):
                 dist.all_reduce(torch.ones(1))
         ended_s = time.perf_counter()
         assert next(batches, None) is None
-    (folder / f"stopwatch_{rank}.json").write_text(json.dumps(waited_s / (ended_s - began_s)))
+    (folder / f"stopwatch_{rank}.json").write_text(json.dumps([waited_s, ended_s - began_s]))
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
 if __name__ == "__main__":
-    arguments = Path(sys.argv[1]), *sys.argv[2:]
-    if arguments[-1] == "spawn":
-        torch.multiprocessing.spawn(train, arguments, nprocs=2)
-    else:
-        train(int(os.environ.get("RANK", "0")), *arguments)
+    train(int(os.environ.get("RANK", "0")), Path(sys.argv[1]), *sys.argv[2:])

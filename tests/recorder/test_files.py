@@ -1,37 +1,60 @@
 """Whatever goes wrong, training gets its batches."""
 
 import signal
+import time
 
 import pytest
 
-from tests.recorder.scripts import finish, only_device, runs, start, train
+from tests.recorder.scripts import Written, finish, only_device, runs, start, train
 
 # Every write waits until `disk` is set.
 HUNG_DISK = """
         import threading
+        session.OPEN_WAIT_S = 0.1
         disk, plain_write = threading.Event(), os.write
         os.write = lambda *arguments: disk.wait() and plain_write(*arguments)
 """
 
 
-def test_a_full_disk_gives_one_warning_and_leaves_whole_lines(tmp_path):
+def test_a_full_disk_gives_one_warning_and_leaves_whole_lines_and_a_mark(tmp_path):
     code = """
         import resource
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        sys.dont_write_bytecode = True  # the limit would cut that short too
+        resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000))
         total = 0
-        for loader in [DataLoader(range(100)), DataLoader(range(100))] * 2:
+        for loader in [DataLoader(range(100)), DataLoader(range(100))] * 4:
             total += sum(record(loader, folder))
             flush()
         print(total)
         """
     output, warnings = finish(start(tmp_path, code))
 
-    assert output == "19800\n"
-    assert len(warnings) == 1
+    assert (output, len(warnings)) == ("39600\n", 1)
     assert "has stopped (File too large)" in warnings[0]
-    assert [(len(r.devices[0].fetches), r.notices) for r in runs(tmp_path).values()] == [
-        (40, ())
-    ] * 2
+    written = Written(tmp_path)
+    assert 100 <= len(written.rows("fetches")) < 800
+    assert written.events("end") == []
+    assert written.path.with_name(".rank-0.stopped").exists()
+
+
+@pytest.mark.parametrize(
+    "broken", ["pipelines.count_samples", "stack_tree.StackTree.node_of", "system.memory_bytes"]
+)
+def test_a_fault_on_any_of_our_threads_stops_the_recording_with_one_warning(tmp_path, broken):
+    code = f"""
+        from profiling.recorder import pipelines, stack_tree, system
+        batches = iter(record(range(100), folder))
+        {broken} = None
+        total = next(batches)
+        while not files._warned:
+            time.sleep(0.01)
+        print(total + sum(batches))
+        flush()
+        """
+    output, warnings = finish(start(tmp_path, code))
+
+    assert (output, len(warnings)) == ("4950\n", 1)
+    assert Written(tmp_path).lines[-1]["reason"] == "fault"
 
 
 def test_a_folder_that_cannot_be_made_gives_one_warning(tmp_path):
@@ -58,7 +81,7 @@ def test_a_changed_private_attribute_makes_the_level_unknown(tmp_path, change):
     output, warnings = finish(start(tmp_path, code))
 
     assert (output, len(warnings)) == ("a b a b\n", 1)
-    assert only_device(tmp_path).batches["level"].isna().tolist() == [True] * 4
+    assert [row[4] for row in Written(tmp_path).rows("fetches")] == [-1] * 4
 
 
 def test_a_hung_disk_blocks_neither_a_step_nor_the_exit(tmp_path):
@@ -72,62 +95,54 @@ def test_a_hung_disk_blocks_neither_a_step_nor_the_exit(tmp_path):
     assert "the disk does not answer" in warnings[0]
 
 
-def test_memory_is_bounded_and_the_dropped_steps_are_told(tmp_path):
+def test_memory_is_bounded_and_what_was_dropped_is_told(tmp_path):
     code = f"""{HUNG_DISK}
-        from profiling.recorder import timing
-        timing.MAX_WAITING_FIELDS = 3 * 100
-        for batch in record(range(5020), folder):
-            if batch == 4999:
-                time.sleep(0.2)
-                disk.set()
-                flush()
-        """
-    train(tmp_path, code)
-
-    (run,) = runs(tmp_path).values()
-    steps = run.devices[0].iterations
-    assert steps["iteration"].tolist() == [*range(1, 101), *range(5001, 5021)]
-    assert "dropped 4,900 steps" in run.notices[0]
-    hole_ms = steps["start_ms"][100] - steps["start_ms"][99]
-    assert steps["duration_ms"][99] + steps["gap_ms"][100] < 100 < hole_ms
-
-
-def test_events_are_bounded_too(tmp_path):
-    code = f"""{HUNG_DISK}
-        from profiling.recorder import recording
-        import gc
-        gc.disable()
-        recording.MAX_WAITING_EVENTS = 10
-        loader = record("ab", folder)
+        files.MAX_WAITING_FIELDS, files.MAX_WAITING_EVENTS = 7 * 100, 10
+        loader = record(range(250), folder)
         for epoch in range(20):
             list(loader)
         disk.set()
         """
     train(tmp_path, code)
 
+    written = Written(tmp_path)
+    assert len(written.rows("fetches")) == 100
+    assert len(written.events("epoch_start")) <= 5
+    assert sum(line["count"] for line in written.events("dropped")) >= 4900 + 30
     (run,) = runs(tmp_path).values()
-    assert "dropped 30 epoch or garbage-collection events" in run.notices[0]
+    assert "lost_events" in {notice.code for notice in run.notices}
 
 
 def test_a_script_that_makes_loaders_without_end_is_recorded_up_to_a_limit(tmp_path):
-    code = "session.MAX_LOADERS = 3\nprint(sum(sum(record([1, 2], folder)) for _ in range(9)))"
+    code = """
+        from profiling.recorder import loaders
+        loaders.MAX_LOADERS = 3
+        print(sum(map(sum, [record([1, 2], folder) for _ in range(9)])))
+        """
     output, warnings = finish(start(tmp_path, code))
 
-    assert (output, len(warnings), len(runs(tmp_path))) == ("27\n", 1, 3)
+    assert (output, len(warnings), len(Written(tmp_path).loaders)) == ("27\n", 1, 3)
 
 
-def test_a_killed_job_keeps_all_but_its_last_second(tmp_path):
+def test_steps_and_a_hang_reach_the_disk_while_the_job_runs(tmp_path):
     code = """
-        for batch in record(range(100), folder):
-            if batch == 49:
-                time.sleep(1)
-                os.kill(os.getpid(), 9)
+        def batches():
+            yield from range(50)
+            time.sleep(600)
+        list(record(batches(), folder))
         """
     process = start(tmp_path, code)
+    deadline = time.monotonic() + 60
+    while not any(b'"waiting"' in path.read_bytes() for path in tmp_path.glob("out/*/*.jsonl")):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    process.kill()
     process.communicate(timeout=60)
 
     assert process.returncode == -signal.SIGKILL
-    assert len(only_device(tmp_path).fetches) == 50
+    device = only_device(tmp_path)
+    assert len(device.fetches) == 50
+    assert device.stops[["kind", "function"]].values.tolist() == [["hang", "batches"]]
 
 
 def test_setting_the_clock_distorts_nothing(tmp_path):

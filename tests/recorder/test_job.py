@@ -7,39 +7,39 @@ from types import SimpleNamespace
 
 import pytest
 
-from profiling.recorder import job, starts
-from profiling.recorder.files import Destination
+from profiling.recorder import job
+from profiling.recorder.files import Options
 from profiling.recorder.job import Job
-from tests.recorder.scripts import environment, finish, runs, start, train
+from tests.recorder.scripts import Written, environment, finish, runs, start, train
 
 
 def claim(folder, rank, *, mark="job 1", node="a", launcher=""):
     ranked = Job(rank, 8, node, None, mark, node, launcher)
-    return starts.claim_start(Destination(folder, False), ranked).name
+    return job.claim_start(Options(folder), ranked).name
 
 
 def test_a_restart_leaves_the_earlier_recording_alone(tmp_path):
     train(tmp_path, "list(record('abc', folder))")
-    before = {path: path.read_bytes() for path in tmp_path.glob("out/*/*/*")}
+    before = {path: path.read_bytes() for path in tmp_path.glob("out/*/*.jsonl")}
 
     train(tmp_path, "list(record('abc', folder))")
 
-    assert len(before) == 2
+    assert len(before) == 1
     assert {path: path.read_bytes() for path in before} == before
-    assert [name.split("/")[0] for name in runs(tmp_path)] == ["start-001", "start-002"]
+    assert list(runs(tmp_path)) == ["start-001", "start-002"]
 
 
 @pytest.mark.parametrize(
     ("rank", "size"),
     [
         ("RANK", "WORLD_SIZE"),
-        ("SLURM_PROCID", "SLURM_NTASKS"),
+        ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
         ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
         ("PMI_RANK", "PMI_SIZE"),
         ("RANK_ID", "RANK_SIZE"),
     ],
 )
-def test_ranks_share_a_loaders_folder_even_if_one_has_another_loader(tmp_path, rank, size):
+def test_ranks_share_a_run_even_if_one_has_another_loader(tmp_path, rank, size):
     code = f"""
         if os.environ["{rank}"] == "0":
             list(record("evaluation", folder))
@@ -50,7 +50,7 @@ def test_ranks_share_a_loaders_folder_even_if_one_has_another_loader(tmp_path, r
             finish(process)
 
     found = [[device.id for device in run.devices] for run in runs(tmp_path).values()]
-    assert found == [[0], [0, 1, 2]] * 2
+    assert found == [[0, 1, 2]] * 2
 
 
 def test_forked_ranks_record_a_loader_that_their_parent_wrapped(tmp_path):
@@ -102,33 +102,29 @@ def test_a_rank_that_missed_a_crashed_start_does_not_join_it(tmp_path):
 
 def test_an_old_start_is_not_joined(tmp_path, monkeypatch):
     claim(tmp_path, 0)
-    monkeypatch.setattr(starts, "_PROCESS_STARTED_S", starts.time.time() + 3600)
+    monkeypatch.setattr(job, "_PROCESS_STARTED_S", job.time.time() + 3600)
 
     assert claim(tmp_path, 1) == "start-002"
 
 
-@pytest.mark.parametrize(
-    ("variables", "own", "parents", "quota", "expected"),
-    [
-        ({}, 64, 64, float("inf"), 64),
-        ({"LOCAL_WORLD_SIZE": "4"}, 16, 16, float("inf"), 4),
-        ({"LOCAL_WORLD_SIZE": "4"}, 8, 64, float("inf"), 8),
-        ({"RANK": "0", "WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1"}, 64, 64, 12.0, 6),
-    ],
-)
-def test_cores_are_this_ranks_share(monkeypatch, variables, own, parents, quota, expected):
-    monkeypatch.setattr(os, "environ", environment(**variables))
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    monkeypatch.setattr(
-        os, "sched_getaffinity", lambda pid: set(range(parents if pid else own)), raising=False
-    )
-    monkeypatch.setattr(job, "_quota_cores", lambda: quota)
+def test_a_batch_script_without_srun_is_one_process(monkeypatch):
+    slurm = environment(SLURM_PROCID="0", SLURM_NTASKS="8", SLURM_NTASKS_PER_NODE="8")
+    monkeypatch.setattr(os, "environ", slurm)
+    monkeypatch.delitem(sys.modules, "torch.distributed", raising=False)
 
-    assert job.usable_cores(job.current_job()) == expected
+    alone = job.current_job()
+
+    assert (alone.rank, alone.world_size, job.ranks_on_host(alone)) == (None, None, None)
 
 
-@pytest.mark.parametrize(("text", "cores"), [("250000 100000\n", 2.5), ("max 100000\n", None)])
-def test_a_containers_quota_is_read(tmp_path, text, cores):
-    (tmp_path / "cpu.max").write_text(text)
+def test_a_look_at_the_data_before_the_rank_is_known_leaves_no_run(tmp_path):
+    code = """
+        loader = record("abc", folder)
+        next(iter(loader))
+        os.environ.update(RANK="1", WORLD_SIZE="2")
+        list(loader)
+        """
+    train(tmp_path, code)
 
-    assert job._quota_cores(tmp_path) == (cores or float("inf"))
+    assert len(list(tmp_path.glob("out/*"))) == 1
+    assert Written(tmp_path, rank=1).fetches() == [(3, 0)]

@@ -1,0 +1,77 @@
+import platform
+
+import pytest
+
+from profiling.recorder import cpu_timer
+from tests.recorder.scripts import Written, train
+from tests.support import require
+
+
+def test_python_is_not_charged_to_the_next_call_that_releases_the_lock(tmp_path):
+    require(cpu_timer._is_safe(), f"Linux {platform.release()} gets no timer")
+    code = """
+        import hashlib
+        from profiling.recorder import sampler
+        sampler.EARLY_PERIOD_US = 5000
+        block, spent = bytes(100_000), [0, 0]
+        def holds():
+            for number in range(8000): number * number
+        def releases():
+            hashlib.md5(block)
+        def get_batch():
+            for which, work in enumerate([holds, releases]):
+                began = time.thread_time()
+                work()
+                spent[which] += time.thread_time() - began
+        get_batch = record(get_batch, folder)
+        while sum(spent) < 2:
+            get_batch()
+        print(spent[0] / sum(spent))
+        """
+    stopwatch = float(train(tmp_path, code))
+
+    times = Written(tmp_path).sampled()
+    holds, releases = times["holds", "loader"], times["releases", "loader"]
+    # A thread alone sees a fraction of it. The margin is for a loaded machine.
+    assert holds / (holds + releases) == pytest.approx(stopwatch, abs=0.25)
+
+
+def test_the_scripts_signals_timers_and_random_numbers_stay_its_own(tmp_path):
+    code = """
+        import random, signal
+        seen, clocks = [], (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
+        for number in (signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF, signal.SIGURG):
+            signal.signal(number, lambda number, frame: seen.append(signal.Signals(number).name))
+        random.seed(1)
+        for batch in record("a", folder):
+            for clock in clocks:
+                signal.setitimer(clock, 0.2)
+            while len(seen) < 3:
+                pass
+        print(*sorted(seen), random.random() == random.Random(1).random())
+        """
+    assert train(tmp_path, code).split() == ["SIGALRM", "SIGPROF", "SIGVTALRM", "True"]
+    assert Written(tmp_path).sampled()["<module>", "host"] > 0
+
+
+def test_the_timer_does_not_follow_the_script_into_another_program(tmp_path):
+    code = """
+        for batch in record("a", folder):
+            os.execv(sys.executable, [sys.executable, "-c", "print(sum(range(10**7)))"])
+        """
+    assert train(tmp_path, code) == "49999995000000\n"
+
+
+def test_the_number_of_frames_is_bounded(tmp_path):
+    code = """
+        from profiling.recorder import stack_tree
+        stack_tree.MAX_FRAMES = 5
+        def descend(depth):
+            return descend(depth - 1) if depth else time.sleep(0.3)
+        record(descend, folder)(20)
+        """
+    train(tmp_path, code)
+
+    written = Written(tmp_path)
+    assert 0 < len(written.rows("frames")) <= 5
+    assert written.rows("samples")
