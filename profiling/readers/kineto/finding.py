@@ -103,6 +103,8 @@ def find_parts(folder: Folder) -> list[Part]:
 
 
 def kind_of_trace(folder: Folder, file: File) -> str:
+    if _inside_msprof(folder):
+        return "other"
     return folder.probe(file, look_at_trace, whole=False)["kind"]
 
 
