@@ -17,7 +17,6 @@ from tests.apps import opened, shown
 from tests.catalog.object_store import pointed_at, running_s3, upload
 from tests.catalog.profiles import timelines, write_run
 
-
 pytestmark = pytest.mark.slow
 
 
