@@ -53,7 +53,7 @@ def test_an_empty_folder_says_what_was_looked_for(tmp_path):
         ("notes.txt", b"some words", "no profile was found"),
         ("job.7z", b"7z\xbc\xaf\x27\x1c", "only .zip, .tar and .tar.gz"),
         ("job.zip", b"PK\x03\x04" + bytes(40), "cut off"),
-        ("job.tar.gz", gzip.compress(bytes(10_240))[:20], "cut off"),
+        ("job.tar.gz", gzip.compress(bytes(10_240), mtime=0)[:20], "cut off"),
     ],
 )
 def test_a_file_that_holds_no_run_is_named_with_the_cause(tmp_path, name, content, cause):
