@@ -41,7 +41,7 @@ def test_every_planted_run_gets_its_cause_pattern_and_culprit(samples):
         ("ascend/real_msprof_timeline", ["53% of the time passes between steps", "not recorded"]),
         ("mindspore/public/run_1", ["weight update take 42%", "at most 0.1%"]),
         ("mindspore/public/cluster_propose", ["stages are uneven", "123 ms a step on ranks 2–3"]),
-        ("mindspore/public/unit_fixtures", ["68% of the time passes between steps", "host work"]),
+        ("mindspore/public/unit_fixtures", ["idles 68% of the time", "host work"]),
     ],
 )
 def test_the_first_sentence_tells_a_real_captures_story(samples, name, phrases):

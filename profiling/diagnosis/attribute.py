@@ -243,7 +243,7 @@ class Attribution:
     @cached_property
     def _own_ms(self) -> dict[Part, Floats]:
         """The parts without what is no loss to a running job: resuming, and a small hand-over."""
-        steps, parts = self.steps, dict(self.steps.activity_parts)
+        steps, parts = self.steps, _with_lost_steps_as_usual(self.steps)
         if INPUT in parts and (resume_ms := steps.known("resume_ms")) is not None:
             parts[INPUT] = (parts[INPUT] - resume_ms).clip(0)
         in_processes = np.array(
@@ -319,6 +319,23 @@ def grown_most(own: dict[Part, Grid], count: int) -> Part:
         if part[0] == "training" and part != UNMEASURED
     }
     return max(growth_ms, key=lambda part: growth_ms[part], default=COMPUTE)
+
+
+def _with_lost_steps_as_usual(steps: Steps) -> dict[Part, Floats]:
+    """A step whose kernels were lost must show no change, so it is taken to be like the others."""
+    parts, compute_ms = dict(steps.activity_parts), steps.column("compute_ms")
+    if compute_ms is None:
+        return parts
+    lost = np.isnan(compute_ms) & steps.per_step(steps.recorded("compute_ms"))
+    if not lost.any():
+        return parts
+    devices = steps.per_step(steps.firsts)
+    for part, time_ms in parts.items():
+        if part[0] == "training" and part != INPUT:
+            measured_ms = pd.Series(np.where(lost, np.nan, time_ms))
+            usual_ms = measured_ms.groupby(devices).transform("median").to_numpy()
+            parts[part] = np.where(lost, usual_ms, time_ms)
+    return parts
 
 
 def _warm_up_steps(cluster: Cluster, own: dict[Part, Grid]) -> int:

@@ -136,7 +136,7 @@ def _beyond_chance(time_ms: Floats, change: Change, round_steps: int) -> bool:
     low_ms, high_ms = _block_means(low_ms, round_steps), _block_means(high_ms, round_steps)
     middle_ms = (change.base_ms + change.top_ms) / 2
     inside, outside = int((high_ms > middle_ms).sum()), int((low_ms > middle_ms).sum())
-    if min(inside / len(high_ms), 1 - outside / len(low_ms)) > thresholds.MOSTLY:
+    if min(inside / len(high_ms), 1 - outside / len(low_ms)) >= thresholds.MOSTLY:
         return True
     room = len(high_ms) / (len(low_ms) + len(high_ms))
     # A short stretch could have been found in many places.

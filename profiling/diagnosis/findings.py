@@ -199,6 +199,26 @@ class Finding:
             return 0.0
         return min(float(launched_ms.sum() / idle_ms.sum()), 1.0)
 
+    @property
+    def idle_is_explained(self) -> bool:
+        return max(self.launched_share, self.idle_call[1] if self.idle_call else 0) >= 0.5
+
+    @cached_property
+    def is_restart(self) -> bool:
+        """An evaluation that mostly waits for its loader to start, which no more workers mend."""
+        fetches = self.device.fetches
+        if (self.activity, self.cause) != ("evaluation", "input") or self.gain is not None:
+            return False
+        flags, wait_ms = column(fetches, "evaluation"), column(fetches, "wait_ms")
+        if flags is None or wait_ms is None:
+            return False
+        firsts = np.diff(flags == 1, prepend=False) & (flags == 1)
+        start_ms = self.device_steps.known("evaluation_start_ms")
+        first_ms = np.nansum(wait_ms[firsts]) + (0 if start_ms is None else start_ms.sum())
+        return bool(
+            firsts.sum() < (flags == 1).sum() and first_ms >= thresholds.MOSTLY * self.lost_ms
+        )
+
     @cached_property
     def judgement(self) -> Judgement | None:
         """What the replay says of more workers and of a deeper prefetch."""

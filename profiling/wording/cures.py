@@ -57,7 +57,7 @@ def will_not_help(finding: Finding) -> str:
     if finding.cause == "transfer":
         return "More loader workers: the batches are already there."
     if finding.cause != "input":
-        if finding.device_steps.wait_ms is None:
+        if finding.device_steps.wait_ms is None and not finding.idle_is_explained:
             return "Tuning the loader blindly: this profile cannot tell if it is at fault."
         return "Loader settings: this time is not lost in the input pipeline."
     judgement, limit = finding.judgement, finding.limit
@@ -114,6 +114,12 @@ def _input(finding: Finding, words: Framework) -> str:
             None: "Give the job more cores",
         }[limit.because]
         return f"{more}, or {cheaper}."
+    if finding.is_restart and settings.get("workers") != 0:
+        advice = "" if settings.get("persistent_workers") else f" {words.cure('keep_workers')}"
+        return (
+            f"Most of the wait is for each pass's first batch.{advice} "
+            f"For what remains, {cheaper}, or evaluate less often."
+        )
     match finding.pattern:
         case "epoch_start" if settings.get("workers") == 0 or settings.get("persistent_workers"):
             return "Move per-epoch set-up, such as opening files, out of the dataset and sampler."
@@ -228,10 +234,15 @@ def _outside_input(finding: Finding, words: Framework) -> str:
 def _unrecorded_pause(finding: Finding, words: Framework) -> str:
     """The profile does not say what happens in it, so each cure here is a guess and says so."""
     steps = finding.device_steps
+    if finding.cause == "compute" and steps.sees_accelerator:  # a pause of the host would be idle
+        return (
+            "The accelerator has more to do in these steps. Look for longer sequences or an "
+            f"evaluation, first at {_step(finding, int(finding.steps[0]))}."
+        )
     if finding.pattern == "periodic" or (finding.mean_of("epoch_start") or 0) > 0.5:
         if steps.column("checkpoint_ms") is None:
             return (
-                "The profile does not say what happens in these pauses; `stallscope record` would. "
+                "The profile does not say what happens in these pauses; a new recording would. "
                 f"If it is a checkpoint: {_lowered(words.cure('checkpoint'))}"
             )
     elif len(finding.steps) >= thresholds.REPEATS and steps.column("gc_ms") is None:
@@ -256,7 +267,8 @@ def _idle(finding: Finding, words: Framework) -> str:
         return f"Make `{as_text(name)}` cheaper, or take it out of the training step."
     if finding.device_steps.wait_ms is None:
         queue = device_queue_counts(finding.device.batches)
-        if queue is not None and queue.empty > thresholds.MOSTLY * queue.batches:
+        enough = queue is not None and queue.batches >= thresholds.STEPS_FOR_A_VERDICT
+        if queue is not None and enough and queue.empty > thresholds.MOSTLY * queue.batches:
             return f"The empty queue points to the input pipeline. {words.cure('workers')}"
         return how_to_record_waits(finding.device)
     return f"The host probably cannot launch work fast enough. {words.cure('launch')}"

@@ -100,10 +100,9 @@ def reason(finding: Finding) -> str:
 
 def empty_queue(device: Device) -> str:
     queue = device_queue_counts(device.batches)
-    if queue is None:
+    if queue is None or queue.batches < thresholds.STEPS_FOR_A_VERDICT:
         return ""
-    batches = counted(queue.batches, "batch", "batches")
-    return f"the device queue is empty for {queue.empty:,} of {batches}"
+    return f"the device queue is empty for {queue.empty:,} of {queue.batches:,} batches"
 
 
 def _start(finding: Finding) -> str:
@@ -147,7 +146,9 @@ def _when(finding: Finding) -> str:
         case "epoch_start":
             return f", every {shape.period:,} steps, most likely as an epoch starts"
         case "spikes":
-            return ", in one long stall" if len(shape.steps) == 1 else ", in rare long stalls"
+            if len(shape.steps) == 1:
+                return ", in one long stall"
+            return f", in {len(shape.steps):,} stalled steps of {finding.step_count:,}"
         case "drift":
             return ", and more with every step"
         case "shift":
@@ -322,6 +323,8 @@ def _shape(finding: Finding) -> str:
             few = finding.step_count < thresholds.STEPS_FOR_A_PATTERN
             caveat = ", which are too few to show a finer pattern" if few else ""
             return f"{measure} averages {affected} in {of_steps}{caveat}"
+    if finding.step_count == 1:
+        return f"{measure} takes {duration(finding.lost_ms)} in the only step"
     steps = counted(finding.step_count, "step")
     return f"{measure} takes {duration(finding.lost_ms)} in {steps}, too few to tell a pattern"
 
@@ -377,8 +380,7 @@ def _idle_support(finding: Finding) -> list[str]:
     if finding.idle_call is not None and finding.idle_call[1] >= _WORTH_NAMING:
         name, share = finding.idle_call
         clauses.append(f"the host spends {whole_percent(share)} of it in `{as_text(name)}`")
-    explained = finding.idle_call is not None and finding.idle_call[1] >= _MOST_OF_IT
-    if finding.device_steps.wait_ms is None and not explained:
+    if finding.device_steps.wait_ms is None and not finding.idle_is_explained:
         unknown = "the cause was not recorded: it may be data or other host work"
         clauses.append(empty_queue(finding.device) or unknown)
     return clauses

@@ -201,8 +201,7 @@ def _data_beside(diagnosis: Diagnosis, timings: Sequence[Timing]) -> str:
     top = diagnosis.losses[0]
     if top.cause != "idle" or _part(timings, "input"):
         return _data(timings)
-    explained = max(top.launched_share, top.idle_call[1] if top.idle_call else 0) >= 0.5
-    return "" if explained else "whether for data or other host work was not recorded"
+    return "" if top.idle_is_explained else "whether for data or other host work was not recorded"
 
 
 def _data(timings: Sequence[Timing]) -> str:
@@ -266,7 +265,8 @@ def _receiving(diagnosis: Diagnosis) -> str:
 
 def _no_loss(diagnosis: Diagnosis, timings: Sequence[Timing]) -> list[str]:
     if diagnosis.verdict == "unknown":
-        unknown = f"whether this run waits for data is unknown, as {why_no_wait(diagnosis.run)}"
+        why = why_no_wait(diagnosis.run).removeprefix("the wait was not recorded: ")
+        unknown = f"whether this run waits for data is unknown, as {why}"
         return [unknown, *(_shares(diagnosis, timings) if diagnosis.sees_accelerator else [])]
     opening = "healthy after warm-up" if diagnosis.findings else "healthy"
     if diagnosis.sees_accelerator:

@@ -111,7 +111,7 @@ def test_a_broken_run_json_stops_the_gate(cli, demo, tmp_path):
 
 def test_an_escape_code_in_a_name_reaches_the_terminal_as_plain_text(cli, demo, tmp_path):
     shutil.copytree(demo / MENDED, tmp_path / "runs/\x1b[31mred")
-    (tmp_path / "runs/\x1b[31mred/run.json").write_text("{")
+    (tmp_path / "runs/\x1b[31mred/\x1b[31m.pt.trace.json").write_text("{")
 
     for path, code in ((tmp_path / "runs", 0), (tmp_path / "\x1b[31mabsent", 2)):
         result = cli("summary", path)

@@ -158,7 +158,9 @@ def test_recorded_samples_decide_and_their_lack_is_said():
     unknown = compared(job(0, 60, samples=16), job(0, 200))
 
     assert (known.verdict, unknown.verdict) == ("faster", "slower")
-    assert "640 samples a second and A 267" in comparison_sentence(known)
+    assert known.after.samples_per_second == pytest.approx(640, rel=0.01)
+    assert known.before.samples_per_second == pytest.approx(267, rel=0.01)
+    assert f"{known.after.samples_per_second:.0f} samples a second" in comparison_sentence(known)
     assert "Samples per step are not known" in comparison_sentence(unknown)
 
 

@@ -68,3 +68,10 @@ def test_a_machine_that_slows_loading_and_training_alike_is_not_the_jobs_jump():
 
     assert lost({"wait_ms": 12 * pace, "rest_ms": 50 * pace})[0][1] == "input"
     assert lost({"wait_ms": 12.0 + 0 * pace, "rest_ms": 50 * pace})[0][1:] == ("compute", "shift")
+
+
+def test_steps_whose_kernels_were_lost_show_no_change():
+    compute_ms = np.where(STEP < 40, np.nan, 49.0)
+    columns = {"duration_ms": 50.0, "compute_ms": compute_ms, "idle_ms": 50 - compute_ms}
+
+    assert lost(columns) == []

@@ -70,3 +70,19 @@ def test_idle_time_is_told_by_what_the_host_was_doing(columns, call, said, cure)
     assert said in wording.sentence(diagnosis)
     assert "not recorded" not in wording.sentence(diagnosis) + wording.detail(diagnosis)
     assert cure in wording.next_action(diagnosis)
+
+
+def test_an_evaluation_that_waits_for_its_first_batch_is_told_to_keep_its_workers(samples):
+    summary = summarize(open_run(samples.parent / "cases/lightning_two_traces"))
+
+    assert "persistent_workers=True" in summary["next_action"]
+
+
+def test_extra_work_on_the_accelerator_is_not_blamed_on_the_hosts_garbage():
+    compute_ms = np.where(np.isin(np.arange(100), [13, 31, 37, 80]), 900.0, 50.0)
+    steps = {"wait_ms": 0.0, "compute_ms": compute_ms, "idle_ms": 0.0}
+
+    cure = wording.cure(diagnose(run_of(device_of(steps))).top)
+
+    assert "step 14" in cure
+    assert "gc." not in cure
