@@ -17,6 +17,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from . import system
+
 # Older kernels also fire such a timer inside system calls.
 _SAFE_FROM_KERNEL = {"x86_64": (5, 10), "aarch64": (5, 18)}
 _SIGEV_THREAD_ID = 4
@@ -34,7 +36,10 @@ class CpuTimer:
         """`listener` gets the running frame, and returns the CPU time until its next call, or 0."""
         if not _is_safe() or threading.current_thread() is not threading.main_thread():
             return False
-        if signal.getsignal(signal.SIGURG) not in (signal.SIG_DFL, self._on_signal):
+        handler = signal.getsignal(signal.SIGURG)
+        # Python does not know of a library's own handler, such as the one of Go's runtime.
+        is_free = handler == signal.SIG_DFL and not system.is_caught(signal.SIGURG)
+        if not is_free and handler != self._on_signal:
             return False
         try:
             if self._pid != os.getpid():
@@ -76,9 +81,9 @@ class CpuTimer:
 def _is_safe() -> bool:
     if sys.platform != "linux" or sys.maxsize < 2**32:
         return False
-    system = os.uname()
-    version = tuple(map(int, re.findall(r"\d+", system.release)[:2]))
-    return system.machine in _SAFE_FROM_KERNEL and version >= _SAFE_FROM_KERNEL[system.machine]
+    kernel = os.uname()
+    version = tuple(map(int, re.findall(r"\d+", kernel.release)[:2]))
+    return kernel.machine in _SAFE_FROM_KERNEL and version >= _SAFE_FROM_KERNEL[kernel.machine]
 
 
 CPU_TIMER = CpuTimer()

@@ -10,7 +10,9 @@ import json
 import logging
 import os
 import queue
+import signal
 import threading
+import traceback
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -75,6 +77,15 @@ def warn_once(subject: str, message: str) -> None:
     if subject not in _warned:
         _warned.add(subject)
         logging.getLogger("stallscope").warning("Stallscope warning: %s Training goes on.", message)
+
+
+def reraise_if_signalled(error: BaseException) -> None:
+    """A signal handler of the script may raise while our code runs. That error is the script's."""
+    handlers = map(signal.getsignal, signal.valid_signals())
+    plain = (getattr(handler, "func", handler) for handler in handlers)  # inside a `partial`
+    codes = {getattr(handler, "__code__", None) for handler in plain}
+    if any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__)):
+        raise error
 
 
 def format_lines(objects: Iterable[Mapping[str, object]]) -> bytes:
@@ -192,6 +203,7 @@ class Journal:
 
     def fail(self, error: BaseException) -> None:
         """Stops for a fault in the recorder, on whichever thread."""
+        reraise_if_signalled(error)
         if self.is_open:
             self.close(0, event="end", at_us=self.now_us(), reason="fault", detail=repr(error))
             self._on_fault(error)

@@ -16,6 +16,7 @@ from typing import NoReturn
 from .files import SIDE_NAME, Options
 
 _OPTIONS_VARIABLE = "STALLSCOPE_RECORD"
+_CAN_REPLACE_PROCESS = os.name != "nt"
 _NOTHING_RECORDED = (
     "Stallscope warning: nothing was recorded into {folder}. The job read from no loader that "
     "Stallscope knows{named}. If a function makes its batches, name it with --fetch NAME. "
@@ -55,7 +56,9 @@ def run_recorded(command: Sequence[str], options: Options) -> NoReturn:
     sys.stdout.flush()
     sys.stderr.flush()
     try:
-        if os.name == "nt":  # where no process can take another's place
+        if not _CAN_REPLACE_PROCESS:
+            # The console gives Ctrl-C to the job too. Here, it would have the job killed.
+            signal.signal(signal.SIGINT, lambda *_: None)
             code = subprocess.call(command, env=environment)
             if _recordings(options.folder) <= earlier:
                 sys.stderr.write(_nothing_recorded(options))

@@ -141,7 +141,8 @@ def _patch_class(
 def _patch_torch(torch: Any) -> None:
     timing.gradients_enabled = torch.is_grad_enabled
     compiler = getattr(torch, "compiler", None)
-    timing.is_compiling = getattr(compiler, "is_dynamo_compiling", timing.is_compiling)
+    before_2_3 = getattr(getattr(torch, "_utils", None), "is_compiling", timing.is_compiling)
+    timing.is_compiling = getattr(compiler, "is_dynamo_compiling", before_2_3)
     autograd: Any = getattr(torch, "autograd", None)
     if hasattr(autograd, "_engine_run_backward"):
         autograd._engine_run_backward = timing.noting_backward(autograd._engine_run_backward)

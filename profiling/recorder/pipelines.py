@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
-from .files import UNKNOWN, warn_once
+from .files import UNKNOWN, reraise_if_signalled, warn_once
 
 _KINDS = (
     ("torchdata.nodes", "nodes"),
@@ -64,6 +64,7 @@ def level_reader(iterator: Any, capacity: int) -> Callable[[], int]:
             parked = sum(map(len, tasks.values())) - len(tasks)
             ready = int(iterator._data_queue.qsize() + parked)
         except Exception as error:
+            reraise_if_signalled(error)
             warn_once("level", f"the loader's queue level cannot be read ({error!r}).")
             return UNKNOWN
         # The end markers of an IterableDataset pass through the same queue.
@@ -76,7 +77,8 @@ def count_samples(batch: object, batch_size: int | None) -> int:
     """The batch's leading dimension, unless that cannot count samples; then the batch size."""
     try:
         leading = _leading_dimension(batch, 3)
-    except Exception:  # a shape that is symbolic, or the user's own
+    except Exception as error:  # a shape that is symbolic, or the user's own
+        reraise_if_signalled(error)
         leading = None
     # More than the batch size is time steps, or the nodes of graphs.
     if leading is None or (batch_size and leading > batch_size):

@@ -211,6 +211,9 @@ def _line_at(code: CodeType, offset: int) -> tuple[list[dis.Instruction], str]:
         by_line.setdefault(line, []).append(instruction)
         if instruction.offset <= offset:
             running_line, current = line, instruction.opname
+        elif current == "COMPARE_OP" and instruction.opname.startswith("POP_JUMP_BACKWARD"):
+            # Python 3.11 runs the test of a `while` and its jump as one instruction.
+            current = instruction.opname if line == running_line else current
     return by_line.get(running_line, []), current
 
 

@@ -9,6 +9,7 @@ right however quickly it alternates; the thread's samples then only say how much
 from __future__ import annotations
 
 import gc
+import operator
 import random
 import sys
 import threading
@@ -34,6 +35,7 @@ _BY_THREAD, _BY_TIMER = 0, 1
 # The timer fires at the scheduler's next tick. Any later, it has waited for a long call.
 _MAX_TIMER_DELAY_US = 10_000
 _AWAIT_TIMER_US = 300_000
+_CALL = operator.methodcaller("__call__")
 
 Stacks = dict[int, Stack]
 StateT = TypeVar("StateT")
@@ -167,8 +169,16 @@ class Sampler(Generic[StateT]):
         return EARLY_PERIOD_US if at_us < EARLY_FOR_US else self._late_period_us
 
     def _on_timer(self, frame: FrameType) -> int:
-        if not self._journal.is_open:
+        """What this raised would be raised in the job, at whichever line it had come to."""
+        try:
+            return self._tick(frame) if self._journal.is_open else 0
+        except RecursionError:  # the job is close to its limit
+            return EARLY_PERIOD_US
+        except Exception as error:
+            self._journal.fail(error)
             return 0
+
+    def _tick(self, frame: FrameType) -> int:
         seen, at_us = self._look(), self._journal.now_us()
         running_us, queued_us = system.own_cpu_ns() // 1000, system.own_queued_us() or 0
         from_us, ran_us, had_queued_us, asked_us = self._last_tick
@@ -224,12 +234,12 @@ class Sampler(Generic[StateT]):
 
 def _snapshot(threads: list[int]) -> Stacks:
     # Before Python 3.12, a collection that begins inside this call can deadlock.
-    pauses_collection = sys.version_info < (3, 12) and gc.isenabled()
-    if pauses_collection:
-        gc.disable()
-    frames = sys._current_frames()
-    if pauses_collection:
-        gc.enable()
+    frames: Any
+    if sys.version_info < (3, 12) and gc.isenabled():
+        # As one instruction, so that the job cannot fork, or turn collection off, in between.
+        _, frames, _ = map(_CALL, (gc.disable, sys._current_frames, gc.enable))
+    else:
+        frames = sys._current_frames()
     stacks = {ident: stack_of(frames[ident]) for ident in threads if ident in frames}
     frames.clear()  # it holds this frame, which holds it
     return stacks

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import gc
 import os
 import platform
 import sys
@@ -18,6 +17,7 @@ from typing import Any, Optional
 from . import job, places, system
 from .accelerator import TimingEvents, accelerator_facts
 from .files import SIDE_NAME, UNKNOWN, Journal, Options, format_header, warn_once
+from .gc_pauses import GcPauses
 from .loaders import REGISTRY, Loader, is_own, stack_from
 from .sampler import SWITCH_INTERVAL, Sampler
 from .stack_tree import Stack, StackTree
@@ -26,7 +26,6 @@ from .worker_time import HANG_US, Reports, WorkerThreads
 WRITE_EVERY_S = 0.5
 OPEN_WAIT_S = 2.0
 EXIT_WAIT_S = 5.0
-SHORTEST_GC_PAUSE_US = 1000
 # After this long without a fetch, as in a notebook that has finished training, sampling rests.
 REST_AFTER_US = 300_000_000
 _UNDECIDED_FOR_US = 500_000
@@ -102,7 +101,8 @@ class Recording:
         self._loop_frame = -1
         self._reports = Reports()
         self._totals: dict[Any, Any] = {}
-        self._waiting_us = self._gc_start_us = self._limits_due_us = 0
+        self._gc_pauses = GcPauses()
+        self._waiting_us = self._limits_due_us = 0
         self._start: Path | None = None
 
     def begin(self) -> None:
@@ -110,6 +110,7 @@ class Recording:
         # Workers append to the file, so it must be there before they start.
         self.journal.flush(OPEN_WAIT_S)
         self._sampler.start(with_timer=True)
+        self._gc_pauses.start()
 
     def add_loader(self, loader: Loader, facts: dict[str, Any]) -> None:
         if loader.recording is not self:
@@ -139,15 +140,12 @@ class Recording:
         self.noted["trainer"] = next((name for _, name in _TRAINERS if name in trainers), None)
         return {"evaluation": evaluation, "function": function}
 
-    def on_gc(self, phase: str, details: dict[str, Any]) -> None:
-        now_us = self.journal.now_us()
-        if phase == "start":
-            self._gc_start_us = now_us
-        elif self._gc_start_us and now_us - self._gc_start_us >= SHORTEST_GC_PAUSE_US:
-            span = {"start_us": self._gc_start_us, "end_us": now_us}
-            self.journal.add("gc", **span, generation=details["generation"])
+    def leave_to_parent(self) -> None:
+        self._gc_pauses.stop()
+        self.journal.leave_to_parent()
 
     def finish(self) -> None:
+        self._gc_pauses.stop()
         now_us = self.journal.now_us()
         if not self.journal.close(EXIT_WAIT_S, event="end", at_us=now_us, reason="exit"):
             warn_once("exit", "the disk does not answer, so the last steps are not recorded.")
@@ -229,6 +227,7 @@ class Recording:
         self._write_samples(now_us if is_last else now_us - _UNDECIDED_FOR_US)
         REGISTRY.release_unused()
         self.tree.write_source()
+        self._report_gc_pauses()
         self._report_killed_workers(now_us)
         self._report_waiting(now_us)
         span = self._reports.due(now_us, is_last) if is_last or self._is_sampled() else None
@@ -263,6 +262,11 @@ class Recording:
             "parallel_library": parallel_library,
             **accelerator_facts(framework),
         }
+
+    def _report_gc_pauses(self) -> None:
+        for pause_ns in self._gc_pauses.take():
+            start_us, end_us = ((at_ns - self.journal.origin_ns) // 1000 for at_ns in pause_ns)
+            self.journal.add("gc", start_us=start_us, end_us=end_us)
 
     def _report_waiting(self, now_us: int) -> None:
         lane = self.loop
@@ -371,14 +375,11 @@ class State:
 
     def leave_to_parent(self) -> None:
         for recording in self.recordings.values():
-            recording.journal.leave_to_parent()
-        if self._on_gc in gc.callbacks:
-            gc.callbacks.remove(self._on_gc)
+            recording.leave_to_parent()
         self.local, self.recordings, self.current = Local(), {}, None
         SWITCH_INTERVAL.restore()
 
     def _watch_process(self) -> None:
-        gc.callbacks.append(self._on_gc)
         atexit.register(self._finish)
         # A process that multiprocessing has forked ends without running `atexit`.
         if "multiprocessing.util" in sys.modules:
@@ -387,10 +388,6 @@ class State:
     def _finish(self) -> None:
         for recording in list(self.recordings.values()):
             recording.finish()
-
-    def _on_gc(self, phase: str, details: dict[str, Any]) -> None:
-        if self.current is not None:
-            self.current.on_gc(phase, details)
 
 
 STATE = State()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -55,6 +56,12 @@ def thread_ids() -> list[int]:
         return [int(task.name) for task in (PROC / "self/task").iterdir()]
     except OSError:
         return []
+
+
+def is_caught(signal_number: int) -> bool:
+    """Whether any code in this process has a handler for the signal."""
+    mask = re.search(r"^SigCgt:\s*([0-9a-f]+)", _text(PROC / "self/status"), re.MULTILINE)
+    return mask is not None and bool(int(mask[1], 16) >> (signal_number - 1) & 1)
 
 
 def memory_bytes() -> int | None:

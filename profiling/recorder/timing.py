@@ -12,7 +12,7 @@ from types import FrameType, GeneratorType
 from typing import Any
 
 from . import overrides, pipelines, places
-from .files import GRADIENTS_OFF, IN_BACKGROUND, UNKNOWN, Options, warn_once
+from .files import GRADIENTS_OFF, IN_BACKGROUND, UNKNOWN, Options, reraise_if_signalled, warn_once
 from .loaders import REGISTRY, Loader, Origin
 from .proxy import Proxy, fitted
 from .session import STATE, Lane, Recording
@@ -24,6 +24,15 @@ _ACCELERATE_READS_AHEAD = 1
 # PyTorch's own, once it is imported. What torch.compile traces must be as if we were not there.
 is_compiling: Callable[[], bool] = bool
 gradients_enabled: Callable[[], bool | None] = type(None)
+
+
+class _Compiled:
+    """A compiled graph can make no call of ours, but it does repeat an assignment."""
+
+    has_updated = False
+
+
+_COMPILED = _Compiled()
 
 
 def open_loader(iterable: object, options: Options, at: FrameType | Origin) -> Loader | None:
@@ -46,6 +55,7 @@ def open_loader(iterable: object, options: Options, at: FrameType | Origin) -> L
         if recording.loop is None and (lane.is_main or lane.ident == loader.made_on):
             recording.loop = lane
     except Exception as error:
+        reraise_if_signalled(error)
         warn_once("begin", f"a loader cannot be recorded ({error!r}).")
         return None
     return loader
@@ -59,6 +69,7 @@ def begin_epoch(
     outer, in_wrapper = lane.inside, lane.in_wrapper
     if outer is not None and not (in_wrapper and options.folder == outer.options.folder):
         return begin(iterable), None
+    _note_compiled_update()
     base = pipelines.base_of(iterable)
     loader = open_loader(base, options, at)
     if loader is None or loader.recording is None:
@@ -110,6 +121,8 @@ def timed_fetch(
     flags, events = IN_BACKGROUND, None
     if lane.is_main or lane.ident == loader.made_on:
         flags, events = 0, recording.events
+        if _COMPILED.has_updated:
+            _note_compiled_update()
         STATE.current, recording.loop = recording, lane
         if lane.tail is not None:
             lane.tail.append(places.HOST)
@@ -259,6 +272,7 @@ def _call(call: tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]) -> A
 def note_update(optimizer: object, *_: object) -> None:
     """PyTorch's hook after every optimizer's step."""
     if is_compiling():
+        _COMPILED.has_updated = True
         return
     recording, lane = STATE.current, STATE.local.lane
     if recording is None or not recording.journal.is_open or lane.inside is not None:
@@ -279,6 +293,13 @@ def note_update(optimizer: object, *_: object) -> None:
         recording.events.after_update()
 
 
+def _note_compiled_update() -> None:
+    """At the loop's next call that is not compiled."""
+    if _COMPILED.has_updated:
+        _COMPILED.has_updated = False
+        note_update(_COMPILED)
+
+
 def noting_backward(run_backward: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(run_backward)
     def backward(*arguments: Any, **keywords: Any) -> Any:
@@ -297,6 +318,7 @@ def timed_save(save: Callable[..., Any], call: str) -> Callable[..., Any]:
     def save_checkpoint(*arguments: Any, **keywords: Any) -> Any:
         if is_compiling():
             return save(*arguments, **keywords)
+        _note_compiled_update()
         recording, lane = STATE.current, STATE.local.lane
         # A tensor that is pickled saves itself into memory.
         is_pickling = places.module_of(sys._getframe(1)) == "torch.storage"

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from profiling.readers.recording import sampling
 from tests.recorder.scripts import Written, finish, only_device, runs, start, train
 
 # Every write waits until `disk` is set.
@@ -124,7 +125,8 @@ def test_a_script_that_makes_loaders_without_end_is_recorded_up_to_a_limit(tmp_p
     assert (output, len(warnings), len(Written(tmp_path).loaders)) == ("27\n", 1, 3)
 
 
-def test_steps_and_a_hang_reach_the_disk_while_the_job_runs(tmp_path):
+def test_steps_and_a_hang_reach_the_disk_while_the_job_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "_HANG_S", 1)
     code = """
         def batches():
             yield from range(50)

@@ -186,3 +186,19 @@ def test_the_full_command_passes_its_options_on(tmp_path):
 
     header = Written(tmp_path).header
     assert (header["source"], header["accelerator_events"]) == (False, True)
+
+
+def test_without_exec_or_sigpipe_as_on_windows_the_job_decides_what_ctrl_c_does(tmp_path):
+    launcher = """import signal
+from profiling.recorder import __main__, launch
+del signal.SIGPIPE, signal.SIGXFSZ
+signal.signal(signal.SIGINT, signal.default_int_handler)
+launch._CAN_REPLACE_PROCESS = False
+__main__.main()"""
+    job = "import os, time; os.kill(os.getppid(), 2); time.sleep(0.6); raise SystemExit(5)"
+    command = sys.executable, "-c", launcher, "--output", tmp_path, "--", PYTHON, "-c", job
+
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    assert done.returncode == 5
+    assert "nothing was recorded" in done.stderr

@@ -3,7 +3,7 @@ import platform
 import pytest
 
 from profiling.recorder import cpu_timer
-from tests.recorder.scripts import Written, train
+from tests.recorder.scripts import Written, finish, start, train
 from tests.support import require
 
 
@@ -75,3 +75,66 @@ def test_the_number_of_frames_is_bounded(tmp_path):
     written = Written(tmp_path)
     assert 0 < len(written.rows("frames")) <= 5
     assert written.rows("samples")
+
+
+def test_a_librarys_own_handler_for_the_timers_signal_stays(tmp_path):
+    code = """
+        import faulthandler, signal
+        faulthandler.register(signal.SIGURG, sys.stdout, all_threads=False)
+        for batch in record("a", folder):
+            signal.raise_signal(signal.SIGURG)
+        """
+    assert train(tmp_path, code).count("in <module>") == 1
+
+
+def test_ctrl_c_during_a_garbage_collection_reaches_the_script(tmp_path):
+    code = """
+        import ctypes, functools, gc, signal, weakref
+        class Cycle: pass
+        press = functools.partial(ctypes.CDLL(None).kill, os.getpid(), int(signal.SIGINT))
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for batch in record("a", folder):
+            cycle = Cycle()
+            cycle.itself = cycle
+            # No Python code runs between the signal and the collection's end.
+            watch = weakref.ref(cycle, functools.partial(next, iter(press, None)))
+            try:
+                del cycle
+                gc.collect()
+                time.sleep(1)
+            except KeyboardInterrupt:
+                print("interrupted")
+        """
+    assert train(tmp_path, code) == "interrupted\n"
+
+
+def test_what_the_scripts_handler_raises_inside_the_recorder_reaches_the_script(tmp_path):
+    code = """
+        import signal
+        def time_out(*_):
+            raise TimeoutError
+        signal.signal(signal.SIGALRM, time_out)
+        class Batch:
+            shape = property(lambda self: signal.raise_signal(signal.SIGALRM))
+        try:
+            list(record([Batch()], folder))
+        except TimeoutError:
+            print("timed out", *record("ab", folder))
+        """
+    assert train(tmp_path, code) == "timed out a b\n"
+    assert len(Written(tmp_path).rows("fetches")) == 2
+
+
+def test_a_fault_in_the_timers_handler_is_not_raised_in_the_job(tmp_path):
+    require(cpu_timer._is_safe(), f"Linux {platform.release()} gets no timer")
+    code = """
+        from profiling.recorder import system
+        for batch in record("a", folder):
+            system.own_queued_us = None
+            while not files._warned:
+                pass
+        print("trained")
+        """
+    output, warnings = finish(start(tmp_path, code))
+
+    assert (output, len(warnings)) == ("trained\n", 1)
