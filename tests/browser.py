@@ -4,7 +4,7 @@ from urllib.parse import parse_qs, urlencode, urlparse
 
 from playwright.sync_api import expect
 
-WAIT_MS = 120_000
+WAIT_MS = 40_000
 
 # Counts the runs of the script that have ended, so that a gesture can wait for its own.
 _COUNT_RUNS = """

@@ -5,19 +5,22 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 from playwright.sync_api import Browser
 
 from tests.server import ANNOUNCEMENT, running_process
 
 from . import data
-from .measuring import Measurement, expect, measure, scratch_folder, watching_memory
-from .table import Line, fits, scales
+from .measuring import Measurement, expect, scratch_folder, watching_memory
+from .peers import RELEASE, last_release
+from .places import ROOT
+from .table import Line, faster, fits, scales
 from .viewer import Viewer, chromium
 
 _FEW_STEPS, _MANY_STEPS = 1000, 1_000_000
-_RANKS = (102, 1024)
+_RANKS = 1024
+_MANY_RANKS, _STEPS_OF_MANY_RANKS = (1000, 10_000), 100
 _PAGES = ("Get-next", "Device queue", "Iterations", "Cluster", "Overview")
 _CHANGES = ("page", "device", "range")
 _ROUNDS = 3
@@ -49,28 +52,59 @@ def browser() -> Iterator[Line]:
     yield Line("… a one-step spike", ours, beside, "drawn" if seen else "lost", "visible", seen)
 
 
+def page_change() -> Iterator[Line]:
+    """The two releases take turns, so noise hits both. The first round only warms them up."""
+    path, taken = data.long_run(_FEW_STEPS), defaultdict(list)
+    with chromium() as own, _server(path) as new, _server(path, checkout=last_release()) as old:
+        viewers = {"ours": Viewer(own), RELEASE: Viewer(own)}
+        for viewer, (url, _) in zip(viewers.values(), (new, old), strict=True):
+            viewer.open(url)
+        for page in _PAGES * (1 + _ROUNDS):
+            for side, viewer in viewers.items():
+                taken[side, page].append(viewer.change_page(page))
+    for (side, page), seconds in taken.items():
+        print(f"{side:>9}, {page}: {' '.join(f'{s:.2f}' for s in seconds)} s")
+    ours, earlier = (
+        Measurement(mean(median(taken[side, page][1:]) for page in _PAGES), 0, None)
+        for side in viewers
+    )
+    yield faster("Changing page on 1,000 steps, the mean of five pages", ours, RELEASE, earlier, 2)
+
+
 def ranks() -> Iterator[Line]:
     with chromium() as own:
         for name, cluster in data.CLUSTERS.items():
-            few, many = (_open_cluster_page(own, cluster(count), count) for count in _RANKS)
-            work = f"1,024 ranks × 1,000 steps of {name}, to the Cluster page"
-            yield scales(work, many.seconds, "102 ranks", few.seconds, 12)
-            yield fits("… the server's peak memory", many, "102 ranks", few, 2000)
-            # The page's own start is the same at any size, which flatters the ratio above.
-            few, many = (_load_and_diagnose(cluster(count), count) for count in _RANKS)
-            yield scales("… load and diagnose alone", many.seconds, "102 ranks", few.seconds, 12)
+            ours, earlier = (
+                _open_cluster_page(own, cluster(_RANKS), _RANKS, checkout)
+                for checkout in (ROOT, last_release())
+            )
+            work = f"{_RANKS:,} ranks × 1,000 steps of {name}, to the Cluster page"
+            yield faster(work, ours, RELEASE, earlier, 4)
+            yield fits("… the server's peak memory", ours, RELEASE, earlier, 2000)
+
+
+def many_ranks_page() -> Iterator[Line]:
+    with chromium() as own:
+        few, many = (
+            _open_cluster_page(own, data.mindspore_cluster(count, _STEPS_OF_MANY_RANKS), count)
+            for count in _MANY_RANKS
+        )
+    work = f"10,000 ranks × {_STEPS_OF_MANY_RANKS} steps of MindSpore, to the Cluster page"
+    yield scales(work, many.seconds, "1,000 ranks", few.seconds, 12)
+    yield fits("… the server's peak memory", many, "1,000 ranks", few, 2000)
+    seen = f"▲ rank {data.STARVED_RANK}" in many.result
+    ours, beside = f"a heat map of {len(many.result)} rows", f"planted on rank {data.STARVED_RANK}"
+    yield Line("… the straggler", ours, beside, "own row" if seen else "lost", "visible", seen)
 
 
 @contextmanager
-def _server(*paths: Path) -> Iterator[tuple[str, Callable[[], float]]]:
+def _server(*paths: Path, checkout: Path = ROOT) -> Iterator[tuple[str, Callable[[], float]]]:
     """With an empty cache. Yields its URL, and a function for its peak memory so far."""
     command = [sys.executable, "-m", "profiling", "serve", "--port", 0, "--no-browser", *paths]
     with scratch_folder() as cache:
         environment = {"STALLSCOPE_CACHE_DIR": str(cache)}
-        with (
-            running_process(command, ANNOUNCEMENT, env=environment) as (process, announced),
-            watching_memory(process.pid) as peak_mb,
-        ):
+        server = running_process(command, ANNOUNCEMENT, env=environment, cwd=checkout)
+        with server as (process, announced), watching_memory(process.pid) as peak_mb:
             yield announced[1], peak_mb
 
 
@@ -94,21 +128,15 @@ def _highest_wait(viewer: Viewer) -> tuple[float, float]:
     return max(zip(line["x"], line["y"], strict=True), key=lambda point: point[1])
 
 
-def _open_cluster_page(own: Browser, path: Path, count: int) -> Measurement:
-    with _server(path) as (url, peak_mb):
+def _open_cluster_page(own: Browser, path: Path, count: int, checkout: Path = ROOT) -> Measurement:
+    """Its result is the labels of the heat map's rows."""
+    with _server(path, checkout=checkout) as (url, peak_mb):
         viewer = Viewer(own)
-        measurement = Measurement(viewer.open(f"{url}/cluster"), peak_mb(), None)
+        measurement = Measurement(viewer.open(f"{url}/cluster"), peak_mb(), viewer.row_labels())
         heat_map, *_ = viewer.first_chart()
         expect(heat_map["type"] == "heatmap", "no heat map was drawn")
         text = viewer.text()
         claims = f"Rank {data.STARVED_RANK} waits for data", f"the other {count - 1:,}"
         expect(all(claim in text for claim in claims), f"the page says: {text[:300]}")
+        viewer.close()
     return measurement
-
-
-def _load_and_diagnose(path: Path, count: int) -> Measurement:
-    ours = measure("diagnosis", path)
-    found = ours.result["devices"], ours.result["at_fault"]
-    expect(found == (count, [data.STARVED_RANK]), f"we found {ours.result}")
-    expect(ours.result["least_steps"] >= data.RANK_STEPS, "steps were lost")
-    return ours

@@ -89,6 +89,13 @@ class Viewer:
         """Its traces, as Plotly has drawn them."""
         return list(self._tab.evaluate(_FIRST_CHART))
 
+    def row_labels(self) -> list[str]:
+        """Of the first chart."""
+        return self._tab.locator(".js-plotly-plot").first.locator(".ytick").all_text_contents()
+
+    def close(self) -> None:
+        self._tab.close()
+
     def text(self) -> str:
         return self._tab.get_by_test_id("stMain").inner_text()
 
