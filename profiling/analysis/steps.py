@@ -180,7 +180,7 @@ class StepRows(Steps):
         return len(self.numbers)
 
     @cached_property
-    def table(self) -> pd.DataFrame:  # type: ignore[override]
+    def table(self) -> pd.DataFrame:
         table = self._source.table.iloc[self._rows]
         if self._source.owners is None or not len(table):
             return table

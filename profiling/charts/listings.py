@@ -82,7 +82,7 @@ def long_gaps_table(device: Device, steps: Steps, gaps: Sequence[SlowStep]) -> p
 
 def _gap_cause(steps: Steps, step: SlowStep) -> str:
     row = steps.table.iloc[int((steps.numbers == step.iteration).argmax())]
-    spent_ms = {name: row.get(f"{name}_ms") for name in ("evaluation", "checkpoint")}
+    spent_ms = {name: row.get(f"{name}_ms", pd.NA) for name in ("evaluation", "checkpoint")}
     known_ms = {name: float(ms) for name, ms in spent_ms.items() if pd.notna(ms)}
     if sum(known_ms.values()) > step.excess_ms / 2:
         return " and ".join(name for name, ms in known_ms.items() if ms > step.excess_ms / 10)

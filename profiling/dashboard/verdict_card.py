@@ -47,7 +47,7 @@ def verdict_card(view: View) -> None:
             lines = [
                 with_code(wording.detail(diagnosis)),
                 f"**Next:** {with_code(wording.next_action(diagnosis))}",
-                useless and f"**Will not help:** {with_code(useless)}",
+                f"**Will not help:** {with_code(useless)}" if useless else "",
             ]
             st.markdown("\n\n".join(filter(None, lines)))
         if beside is not None:

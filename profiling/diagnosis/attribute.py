@@ -217,7 +217,8 @@ class Attribution:
     def model_rows(self, device_id: int, model: int | None = None) -> Ints:
         own = self.steps.rows_of(device_id)
         models = None if model is None else StepRows(self.steps, own, None).column("model")
-        return own.start + np.flatnonzero(self.is_main[own] if models is None else models == model)
+        fits = self.is_main[own] if models is None else models == model
+        return np.arange(own.start, own.stop)[fits]
 
     def _pieces(self, device_id: int, rows: Ints) -> list[tuple[Part, Floats, Ints | None]]:
         """The parts of these rows of one device, with the peer that each was spent waiting for."""

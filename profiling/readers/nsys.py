@@ -325,4 +325,5 @@ class _Export:
 
 
 def _process(global_id: Ints) -> Ints:
-    return (global_id >> _ID_BITS) & _ID_MASK
+    process: Ints = (global_id >> _ID_BITS) & _ID_MASK
+    return process

@@ -49,7 +49,7 @@ def run_document(
     marked = [
         f for f in whole.findings if f.concerns(device.id) and steps and f.model == steps.model
     ]
-    split = steps and split_of(whole, device.id, steps).between(step_range)
+    split = split_of(whole, device.id, steps).between(step_range) if steps else None
 
     top = diagnosis.top
     others = [finding for finding in diagnosis.findings if finding is not top]
