@@ -7,7 +7,7 @@ import time
 import traceback
 from contextlib import redirect_stdout
 
-from .speed import commands, dashboard, loading, machine, recorder
+from .speed import commands, dashboard, follow, loading, machine, recorder
 from .speed.peers import PeerUnavailable
 from .speed.table import Line, markdown, unmeasured
 
@@ -17,10 +17,16 @@ ROWS = {
     "trace": loading.trace,
     "real-trace": loading.real_trace,
     "large-trace": loading.large_trace,
+    "huge-trace": loading.huge_trace,
+    "xprof": loading.xprof,
     "start-up": commands.start_up,
     "summary": commands.summary_of_ranks,
+    "many-ranks": commands.summary_of_many_ranks,
     "browser": dashboard.browser,
+    "page-change": dashboard.page_change,
     "ranks": dashboard.ranks,
+    "many-ranks-page": dashboard.many_ranks_page,
+    "follow": follow.follow,
     "review": loading.review,
     "recorder": recorder.recorder,
 }

@@ -7,7 +7,7 @@ from . import data
 from .measuring import Measurement, expect, measure_command, scratch_folder, typical
 from .peers import RELEASE, last_release
 from .places import ROOT
-from .table import Line, faster
+from .table import Line, faster, fits, scales
 
 _TURNS = 7
 
@@ -34,6 +34,18 @@ def summary_of_ranks() -> Iterator[Line]:
         work = f"`summary` on 1,024 ranks × 1,000 steps of {name}"
         yield faster(work, first, RELEASE, earlier[0], 4)
         yield faster("… from the cache", again, RELEASE, earlier[1], 5)
+
+
+def summary_of_many_ranks() -> Iterator[Line]:
+    few, many = (
+        _summaries(ROOT, data.mindspore_cluster(count, data.STEPS_OF_MANY_RANKS), 1)[0]
+        for count in data.MANY_RANKS
+    )
+    at_fault = many.result["findings"][0]["devices"]
+    expect(at_fault == [data.STARVED_RANK], f"we blame {at_fault}")
+    work = f"`summary` on 10,000 ranks × {data.STEPS_OF_MANY_RANKS} steps of MindSpore"
+    yield scales(work, many.seconds, "1,000 ranks", few.seconds, 12)
+    yield fits("… peak memory", many, "1,000 ranks", few, 2000)
 
 
 def _summaries(checkout: Path, path: Path, count: int) -> list[Measurement]:

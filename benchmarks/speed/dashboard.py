@@ -20,7 +20,6 @@ from .viewer import Viewer, chromium
 
 _FEW_STEPS, _MANY_STEPS = 1000, 1_000_000
 _RANKS = 1024
-_MANY_RANKS, _STEPS_OF_MANY_RANKS = (1000, 10_000), 100
 _PAGES = ("Get-next", "Device queue", "Iterations", "Cluster", "Overview")
 _CHANGES = ("page", "device", "range")
 _ROUNDS = 3
@@ -86,10 +85,10 @@ def ranks() -> Iterator[Line]:
 def many_ranks_page() -> Iterator[Line]:
     with chromium() as own:
         few, many = (
-            _open_cluster_page(own, data.mindspore_cluster(count, _STEPS_OF_MANY_RANKS), count)
-            for count in _MANY_RANKS
+            _open_cluster_page(own, data.mindspore_cluster(count, data.STEPS_OF_MANY_RANKS), count)
+            for count in data.MANY_RANKS
         )
-    work = f"10,000 ranks × {_STEPS_OF_MANY_RANKS} steps of MindSpore, to the Cluster page"
+    work = f"10,000 ranks × {data.STEPS_OF_MANY_RANKS} steps of MindSpore, to the Cluster page"
     yield scales(work, many.seconds, "1,000 ranks", few.seconds, 12)
     yield fits("… the server's peak memory", many, "1,000 ranks", few, 2000)
     seen = f"▲ rank {data.STARVED_RANK}" in many.result

@@ -4,6 +4,7 @@ import gzip
 import os
 import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -18,6 +19,8 @@ from .places import ROOT, WORK
 SPIKE_MS = 900  # of extra loading time, a little of which the queue absorbs
 STARVED_RANK = 77
 RANK_STEPS = 1000
+MANY_RANKS, STEPS_OF_MANY_RANKS = (1000, 10_000), 100
+XPROF_STEPS = 200
 TRACE_STEPS, TRACE_WAIT_MS = 40, 25
 REAL_TRACE = ROOT.parent / "shared/captures/pytorch/v100_rank1_of_2/test.json.gz"
 STARVED_EVERY = 5  # of the runs in a review
@@ -108,12 +111,24 @@ def repeated_real_trace(megabytes: int) -> Path:
     return generated(f"real-trace-{megabytes}-mb", write)
 
 
-def mindspore_cluster(ranks: int) -> Path:
+def jax_capture(python: Path) -> Path:
+    """A real one of about 50 MB, recorded now by a Python that has JAX."""
+
     def write(folder: Path) -> None:
-        for rank, timeline in enumerate(_one_rank_starved(ranks)):
+        job = Path(__file__).with_name("jax_job.py")
+        subprocess.run([python, job, folder, str(XPROF_STEPS)], check=True, stdout=sys.stderr)
+        for copy in folder.rglob("*.json.gz"):
+            copy.unlink()
+
+    return generated("jax-capture", write)
+
+
+def mindspore_cluster(ranks: int, steps: int = RANK_STEPS) -> Path:
+    def write(folder: Path) -> None:
+        for rank, timeline in enumerate(_one_rank_starved(ranks, steps)):
             _write_whole_rank(folder / "profiler", timeline, rank)
 
-    return generated(f"mindspore-{ranks}-ranks", write)
+    return generated(f"mindspore-{ranks}-ranks-{steps}-steps", write)
 
 
 def msprof_cluster(ranks: int) -> Path:
@@ -139,8 +154,8 @@ def many_runs(count: int) -> Path:
     return generated(f"runs-{count}", write)
 
 
-def _one_rank_starved(ranks: int) -> list[Timeline]:
-    rng, shape = np.random.default_rng(3), (ranks, RANK_STEPS)
+def _one_rank_starved(ranks: int, steps: int = RANK_STEPS) -> list[Timeline]:
+    rng, shape = np.random.default_rng(3), (ranks, steps)
     load_ms = jittered(rng, 110, shape, 0.01)
     load_ms[STARVED_RANK] *= 3
     return simulate(load_ms, jittered(rng, 56, shape, 0.015), workers=4, collective_ms=5)

@@ -20,9 +20,9 @@ from .measuring import (
     typical,
     uncached,
 )
-from .peers import HTA, MINDINSIGHT, PeerUnavailable
+from .peers import HTA, MINDINSIGHT, XPROF, PeerUnavailable
 from .places import ROOT, WORK
-from .table import Line, faster, fits, scales, time_text, unmeasured
+from .table import Line, faster, fits, leaner, scales, time_text, unmeasured
 
 _STEPS = 1_000_000
 _TURNS = 3
@@ -31,7 +31,7 @@ _FREE_BYTES_NEEDED = 3 * 10**9
 
 def mindspore() -> Iterator[Line]:
     path = data.first_rank_of_long_run(_STEPS)
-    work = f"MindSpore, 1M steps ({_megabytes(path)} MB): load and summarise"
+    work = f"MindSpore, 1M steps ({_megabytes(path, '*.txt')} MB): load and summarise"
     ours, whole = measure("figures", path), measure("summary", path)
     (device,) = whole.result["devices"]
     expect(ours.result["fetches"] == ours.result["batches"] == _STEPS, "steps were lost")
@@ -44,9 +44,7 @@ def mindspore() -> Iterator[Line]:
         return
     expect(ours.result == peer.result, f"we say {ours.result}, and the peer {peer.result}")
     yield faster(work, ours, MINDINSIGHT.name, peer, 10)
-    share = ours.peak_mb / peer.peak_mb
-    sizes = f"{ours.peak_mb:,.0f} MB", f"{MINDINSIGHT.name}: {peer.peak_mb:,.0f} MB"
-    yield Line("… peak memory", *sizes, f"{share:.2f}× the memory", "≤ 0.5×", share <= 0.5)
+    yield leaner(ours, MINDINSIGHT.name, peer, 0.5)
     yield faster("… with all findings", whole, MINDINSIGHT.name, peer, 15)
 
 
@@ -114,6 +112,34 @@ def large_trace() -> Iterator[Line]:
     yield faster("… opened again", again, "the first opening", large, 20)
 
 
+def huge_trace() -> Iterator[Line]:
+    if shutil.disk_usage(WORK).free < 10 * _FREE_BYTES_NEEDED:
+        yield unmeasured("20 GB trace", "It needs 30 GB of free disk.")
+        return
+    measurements = []
+    for megabytes in (2000, 20_000):
+        path = data.trace(megabytes)
+        try:
+            measurements.append(_checked_trace(measure_once("summary", uncached(path))))
+        finally:
+            shutil.rmtree(path)
+    large, huge = measurements
+    yield scales("20 GB trace", huge.seconds, "2 GB", large.seconds, 12)
+    yield fits("… peak memory", huge, "2 GB", large, 500)
+
+
+def xprof() -> Iterator[Line]:
+    python = XPROF.python()
+    path = data.jax_capture(python)
+    ours, peer = measure("summary", path), measure_peer(python, "xprof", path)
+    expect(ours.result["verdict"] == "input", "the shortage of input was missed")
+    steps = ours.result["devices"][0]["iterations"]
+    expect(data.XPROF_STEPS - 1 <= steps <= data.XPROF_STEPS, f"we see {steps} steps")
+    work = f"JAX capture ({_megabytes(path, '*.pb')} MB): load and diagnose"
+    yield faster(work, ours, XPROF.name, peer, 3)
+    yield leaner(ours, XPROF.name, peer, 0.25)
+
+
 def review() -> Iterator[Line]:
     (few, _), (many, opened_cold) = (_measure_review(count) for count in (50, 500))
     yield scales("Review of 500 indexed runs", many.seconds, "50 runs", few.seconds, 12)
@@ -151,5 +177,5 @@ def _measure_review(count: int) -> tuple[Measurement, int]:
     return ours, opened_cold
 
 
-def _megabytes(folder: Path) -> int:
-    return round(sum(path.stat().st_size for path in folder.rglob("*.txt")) / 1e6)
+def _megabytes(folder: Path, pattern: str) -> int:
+    return round(sum(path.stat().st_size for path in folder.rglob(pattern)) / 1e6)

@@ -1,7 +1,9 @@
 """The peers' side of each row. Each imports its peer itself, as only its environment has it."""
 
 import json
+import shutil
 import sqlite3
+import tempfile
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -62,6 +64,17 @@ def holistic_trace_analysis(path: str) -> list[float]:
     return [float(us) / 1000 for us in events["dur"][events["name"].isin(steps)]]
 
 
+def xprof(path: str) -> int:
+    """The steps in its overview. From a copy, since it keeps its results beside the capture."""
+    from xprof.convert.raw_to_tool_data import xspace_to_tool_data
+
+    (capture,) = Path(path).rglob("*.xplane.pb")
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copy(capture, folder)
+        overview, _ = timed(lambda: xspace_to_tool_data([copy], "overview_page", {}))
+    return max(len(table.get("rows", ())) for table in json.loads(overview))
+
+
 def json_load(path: str) -> list[float]:
     """Each step's duration in ms."""
     (file,) = Path(path).iterdir()
@@ -71,4 +84,4 @@ def json_load(path: str) -> list[float]:
 
 
 if __name__ == "__main__":
-    run_probe(mindinsight, correlated_subquery, holistic_trace_analysis, json_load)
+    run_probe(mindinsight, correlated_subquery, holistic_trace_analysis, xprof, json_load)

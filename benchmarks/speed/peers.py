@@ -77,4 +77,5 @@ MINDINSIGHT = Peer(
 _FOR_HTA = ("numpy", "pandas<3", "networkx", "plotly", "pydot", "psutil", "pyyaml")
 
 HTA = Peer("HolisticTraceAnalysis 0.5.0", (("--no-deps", "HolisticTraceAnalysis==0.5.0"), _FOR_HTA))
+XPROF = Peer("XProf 2.24.4", (("xprof==2.24.4", "jax==0.10.2", "setuptools<81"),))
 TRACEML = Peer("TraceML 0.5.0", (("traceml-ai==0.5.0", "torch==2.13.0"),))

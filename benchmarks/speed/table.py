@@ -35,6 +35,12 @@ def faster(work: str, ours: Measurement, name: str, peer: Measurement, target: f
     )
 
 
+def leaner(ours: Measurement, name: str, peer: Measurement, most: float) -> Line:
+    share = ours.peak_mb / peer.peak_mb
+    sizes = f"{ours.peak_mb:,.0f} MB", f"{name}: {peer.peak_mb:,.0f} MB"
+    return Line("… peak memory", *sizes, f"{share:.2f}× the memory", f"≤ {most}×", share <= most)
+
+
 def scales(work: str, large_s: float, name: str, small_s: float, most: int) -> Line:
     ratio = large_s / small_s
     beside = f"{name}: {time_text(small_s)}"

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import uniform_filter1d
 
 from ...model import Flags, Floats
 from ..thresholds import STALL_OF_STEP, USUAL_HAND_OVER_MS
@@ -249,7 +248,8 @@ def _stalled_rounds(observed: Observed, workers: int) -> Floats:
 
 def _starved_batches(observed: Observed, workers: int) -> Flags:
     """Those that the workers made without rest, as against a lone slow one."""
-    nearby = uniform_filter1d(_stalled_rounds(observed, workers), _NEARBY_ROUNDS)
+    rounds = np.pad(_stalled_rounds(observed, workers), _NEARBY_ROUNDS // 2, "symmetric")
+    nearby = np.convolve(rounds, np.ones(_NEARBY_ROUNDS), "valid") / _NEARBY_ROUNDS
     starved = np.repeat(nearby >= _STARVED_ROUND_SHARE, max(workers, 1))
     return starved[: len(observed.stall_ms)]
 

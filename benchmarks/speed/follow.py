@@ -1,7 +1,5 @@
 """What one refresh of Follow costs, on an hour's and on a day's recording of 8 ranks with stacks.
 
-    python -m benchmarks.recorder_follow
-
 The recordings are constructed, with the lines that the recorder writes for a job of 4 steps a
 second and 4 workers a rank. A refresh reads 3 more seconds of every rank, and diagnoses the run.
 """
@@ -16,18 +14,13 @@ from profiling.catalog import Catalog
 from profiling.diagnosis import diagnose
 from profiling.recorder.files import SIDE_NAME, format_header, format_lines
 
-from .speed.measuring import expect, scratch_folder
-from .speed.table import Line, markdown, time_text
+from .measuring import expect, scratch_folder
+from .table import Line, time_text
 
 RANKS, WORKERS, REFRESHES, ADDED_S = 8, 4, 7, 3
 HOUR_S, DAY_S = 3600, 24 * 3600
-_WRITE_US, _STEP_US, _WAIT_US, _SAMPLE_US, _REPORT_US = (
-    500_000,
-    250_000,
-    100_000,
-    100_000,
-    5 * 10**6,
-)
+_STEP_US, _WAIT_US = 250_000, 100_000
+_WRITE_US, _SAMPLE_US, _REPORT_US = 500_000, 100_000, 5_000_000
 _PID, _DEPTH, _HOT_LINE = 100, 30, 12
 _MOST_GROWTH = 1.25
 
@@ -118,7 +111,3 @@ def _events(from_s: int, until_s: int) -> Iterator[dict]:
                 span = {"start_us": end_us - _REPORT_US, "end_us": end_us}
                 times = {"busy_us": _REPORT_US, "running_us": _REPORT_US, "queued_us": 0}
                 yield {"event": "worker_time", **who, **span, **times, "batches": 5}
-
-
-if __name__ == "__main__":
-    print(markdown(follow()))
