@@ -79,7 +79,7 @@ def hot_lines(device: Device, sampled: pd.DataFrame | None, most: int = 5) -> li
                 line=line,
                 function=str(top["function"]),
                 share=float(line_ms / time_ms.sum()),
-                call=call or _only_call(dict(source).get(line, "")),
+                call=_as_written(call, dict(source).get(line, "")),
                 source=source,
             )
         )
@@ -108,10 +108,15 @@ def _source(device: Device, file: str, line: int) -> tuple[tuple[int, str], ...]
     return tuple(sorted(set(zip(near["line"].tolist(), near["text"].tolist(), strict=True))))
 
 
-def _only_call(text: str) -> str | None:
-    """A call into C leaves no frame. Where the line holds just one, it is that one."""
+def _as_written(sampled_call: str, text: str) -> str | None:
+    """In the line's own words where it has them: `image.resize`, not `PIL.resize`."""
     try:
         calls = [node for node in ast.walk(ast.parse(text.strip())) if isinstance(node, ast.Call)]
     except (SyntaxError, ValueError, RecursionError):
-        return None
-    return ast.unparse(calls[0].func) if len(calls) == 1 else None
+        calls = []
+    names = [ast.unparse(call.func) for call in calls]
+    if not sampled_call:  # a call into C leaves no frame, so it is known only if it is alone
+        return names[0] if len(names) == 1 else None
+    function = sampled_call.rpartition(".")[2]
+    plain = (name for name in names if "(" not in name and name.endswith(f".{function}"))
+    return next(plain, sampled_call)

@@ -37,3 +37,18 @@ def test_lines_of_some_steps_come_from_those_alone():
     (hot, _) = hot_lines(DEVICE, samples(DEVICE, steps=[2]))
 
     assert (hot.line, hot.share) == (21, 0.75)
+
+
+@pytest.mark.parametrize(
+    ("text", "call"),
+    [
+        ("row = codec.loads(clean(line))", "codec.loads"),
+        ("row = parse(line)", "json.loads"),
+        ("for row in codec.loads(line):", "json.loads"),
+    ],
+)
+def test_a_call_is_named_as_its_line_names_it(text, call):
+    sources = pd.DataFrame({"file": "train.py", "line": [20], "text": [text]})
+    device = Device(id=0, frames=FRAMES, stacks=STACKS, sources=sources)
+
+    assert hot_lines(device, samples(device))[0].call == call
