@@ -16,7 +16,7 @@ from . import link, sidebar, sources, widgets
 from .settings import Settings
 from .view import View, load_with_progress
 
-# File, title and icon.
+# File, title and the menu's icon.
 _RUN_PAGES = (
     ("overview", "Overview", "dashboard"),
     ("get_next", "Get-next", "hourglass_top"),
@@ -27,7 +27,7 @@ _RUN_PAGES = (
 )
 _TEAM_PAGES = (("compare", "Compare", "compare_arrows"), ("review", "Review", "leaderboard"))
 
-# Drawn here: Streamlit would fetch a named page icon from a font service.
+# Drawn here: Streamlit would fetch a named icon of the app, or of a page, from a font service.
 _SVG = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {0} 32" width="{0}">{1}</svg>'
 _BARS = (
     '<path d="M3 17h7v12H3zM12 17h7v12h-7zM21 17h7v12h-7z" fill="#2B8CCB"/>'
@@ -43,13 +43,9 @@ _MOST_URGENT = 2
 def run_dashboard(pages_folder: Path, settings: Settings) -> None:
     pages = st.session_state["pages"] = {
         file: st.Page(
-            pages_folder / f"{file}.py",
-            title=title,
-            icon=f":material/{icon}:",
-            url_path=file,
-            default=file == "overview",
+            pages_folder / f"{file}.py", title=title, url_path=file, default=file == "overview"
         )
-        for file, title, icon in (*_RUN_PAGES, *_TEAM_PAGES)
+        for file, title, _ in (*_RUN_PAGES, *_TEAM_PAGES)
     }
     # Streamlit's own menu drops the selection from the URL, and restoring it costs Back a press.
     page = st.navigation(list(pages.values()), position="hidden")
@@ -93,8 +89,9 @@ def _draw(page: st.Page, pages: list[st.Page], settings: Settings) -> None:
             source = sidebar.pick_run(catalog)
         with unseen:
             link.assume("run", source.name)
-    for each in pages:
-        menu.page_link(each, query_params=link.choices(), width="stretch")
+    for each, (_, _, icon) in zip(pages, (*_RUN_PAGES, *_TEAM_PAGES), strict=True):
+        icon = f":material/{icon}:"
+        menu.page_link(each, icon=icon, query_params=link.choices(), width="stretch")
     if catalog is None:
         return
     if not catalog.sources():

@@ -133,7 +133,8 @@ def _refuse(title: str, error: ProfileError) -> None:
 def _show_refusal() -> None:
     """Until the viewer chooses something else."""
     title, cause, then = st.session_state.get("refusal", (None, "", {}))
-    if title is not None and (then | link.choices()) == then:
+    # The default run is not yet assumed at this point of the page.
+    if title is not None and {"run": then.get("run")} | link.choices() == {"run": None} | then:
         st.error(
             plain(f"{cause} What you had open is still shown."),
             title=title,

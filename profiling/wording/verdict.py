@@ -266,7 +266,8 @@ def _receiving(diagnosis: Diagnosis) -> str:
 def _no_loss(diagnosis: Diagnosis, timings: Sequence[Timing]) -> list[str]:
     if diagnosis.verdict == "unknown":
         why = why_no_wait(diagnosis.run).removeprefix("the wait was not recorded: ")
-        unknown = f"whether this run waits for data is unknown, as {why}"
+        state = "unknown" if "fetches" in diagnosis.run.tables else "not recorded"
+        unknown = f"the wait for data is {state}, as {why}"
         return [unknown, *(_shares(diagnosis, timings) if diagnosis.sees_accelerator else [])]
     opening = "healthy after warm-up" if diagnosis.findings else "healthy"
     if diagnosis.sees_accelerator:

@@ -40,5 +40,5 @@ def test_the_slow_stage_of_tf_data_or_grain_is_named(samples, name, stage):
     (row,) = (row for row in tables(app)["Operators"] if row["Bottleneck"])
 
     assert stage in row["Operator"]
-    assert f"(id {row['Id']}) is the slow stage" in shown(app)
+    assert f"{row['Operator']} is the slow stage" in shown(app)
     assert "Each stage's own time" in charts(app)
