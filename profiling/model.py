@@ -14,6 +14,7 @@ device's first record. A device's rows are in time order.
     exposed_wait_ms       the part of the wait in which the accelerator was idle
     transfer_wait_ms      the part of the wait in which the batch was ready on the host
     loader_start_ms       time in `iter(loader)` and in shutting it down; no part of the wait
+    crowded_out_ms        the loop's time outside fetches, queued for a core that workers hold
     evaluation_ms         the part of the span spent evaluating, with its waits and loader starts
     evaluation_wait_ms    the part of the wait spent on evaluation batches
     evaluation_start_ms   the part of the loader start that is the evaluation's

@@ -115,8 +115,9 @@ def _as_written(sampled_call: str, text: str) -> str | None:
     except (SyntaxError, ValueError, RecursionError):
         calls = []
     names = [ast.unparse(call.func) for call in calls]
-    if not sampled_call:  # a call into C leaves no frame, so it is known only if it is alone
-        return names[0] if len(names) == 1 else None
     function = sampled_call.rpartition(".")[2]
+    # A call into C leaves no frame, and a private one tells nothing. A lone call is known anyway.
+    if not function or function.startswith("_"):
+        return names[0] if len(names) == 1 else None
     plain = (name for name in names if "(" not in name and name.endswith(f".{function}"))
     return next(plain, sampled_call)

@@ -290,6 +290,7 @@ def _by_cause(steps: Steps) -> tuple[dict[Cause, Floats], dict[Cause, Flags]]:
     claim("input", None if wait_ms is None else wait_ms - parts.get("transfer", 0.0), has_wait)
     claim_column("input", "loader_start_ms")
     claim_column("input", "resume_ms")
+    claim_column("input", "crowded_out_ms")
     claim_column("transfer", "transfer_ms")
     claim_column("communication", "communication_ms")
     claim_column("compute", "compute_ms")

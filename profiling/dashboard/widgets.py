@@ -176,7 +176,7 @@ def table(
     place of those of `rows`, which still give the order. `bars` gives a colour to columns of
     percentages, which are then also drawn as one bar per row.
     """
-    key, sort = f"table {name}", sort or f"sort_{_slug(name).replace('-', '_')}"
+    key, sort = f"table {name}", sort or f"sort_{_slug(name.lower()).replace('-', '_')}"
     rows = rows.reset_index(drop=True)
     by, descending = _order(rows, sort)
     count = most + st.session_state.get(f"more of {key}", 0)

@@ -260,8 +260,9 @@ class Attribution:
         wall_ms = np.add.reduceat(steps.span_ms, steps.firsts)
         for part in (INPUT, ("evaluation", "input")):
             if part in parts:
-                start_ms = steps.known("loader_start_ms") if part == INPUT else None
-                handed_ms = (parts[part] - (0.0 if start_ms is None else start_ms)).clip(0) * handed
+                besides = map(steps.known, ("loader_start_ms", "crowded_out_ms") * (part == INPUT))
+                besides_ms = sum(time_ms for time_ms in besides if time_ms is not None)
+                handed_ms = (parts[part] - besides_ms).clip(0) * handed
                 small = (
                     np.add.reduceat(handed_ms, steps.firsts) < thresholds.OVERHEAD_SHARE * wall_ms
                 )

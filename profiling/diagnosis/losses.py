@@ -49,7 +49,7 @@ def losses_of(team: Team, attribution: Attribution) -> Iterator[Loss]:
             yield from _of_stragglers(team, culprits)
         # With many devices, ordinary jitter alone makes somebody a little late in every step.
         further_ms = team.late_ms.max(axis=0) - added_ms
-        further_ms[further_ms < thresholds.ROTATING_OF_STEP * team.step_ms] = 0
+        further_ms[further_ms < _least_lateness_ms(team)] = 0
         yield from _of_whoever_is_late(team, further_ms)
         added_ms += further_ms
 
@@ -114,6 +114,18 @@ def _of_stragglers(team: Team, culprits: Ints) -> Iterator[Loss]:
         # The skipped step is taken to be like the others, as the shares cover all steps.
         lost_ms = loss.lost_ms * float(team.span_ms.sum() / team.span_ms[skipped:].sum())
         yield replace(loss, lost_ms=lost_ms, holds_up_others=True)
+
+
+def _least_lateness_ms(team: Team) -> Floats | float:
+    """In each step. A model on the host wanders with its core's speed, on each rank by itself."""
+    least_ms, source = thresholds.ROTATING_OF_STEP * team.step_ms, team.cluster.source
+    if source.sees_accelerator or source.column("host_ms") is None:
+        return least_ms
+    own_ms = sum(np.nan_to_num(team.cluster.column(name)) for name in ("host_ms", "gc_ms"))
+    others_ms = [grid for part, grid in team.part_excess_ms.items() if part != COMPUTE]
+    outside_ms = sum(others_ms, start=team.over_peers(np.asarray(own_ms)[:, team.warm_up :]))
+    at = team.latest, np.arange(len(team.numbers))
+    return np.where(2 * outside_ms[at] < team.late_ms[at], thresholds.MODEL_TOLERANCE, 1) * least_ms
 
 
 def _of_whoever_is_late(team: Team, added_ms: Floats) -> Iterator[Loss]:

@@ -304,7 +304,7 @@ class Recording:
         on_core, queued = grown((loop_id, "on core"), on_core), grown((loop_id, "queued"), queued)
         if span is None:
             return
-        self.journal.add("usage", **span, **usage)
+        self.journal.add("usage", **span, **usage, loop_queued_us=queued)
         self.threads.report(span)
         for loader in self.loaders[:]:
             busy_us, running_us, batches = (

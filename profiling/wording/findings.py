@@ -172,7 +172,8 @@ def _input(finding: Finding, cost: str) -> str:
         text = f"waiting for data idles the {accelerator_name(device)}{where} {cost}"
     else:
         who = "the job" if who == "training" and finding.activity != "training" else who
-        text = f"{who} wait{ending} for data {cost}"
+        or_core = ", or for a core that loader workers hold," * _is_crowded_out(finding)
+        text = f"{who} wait{ending} for data{or_core} {cost}"
     when, holding = _when(finding), _holding(finding)
     text += when + ("," if when and holding else "") + holding
     if finding.operator is not None:
@@ -183,6 +184,10 @@ def _input(finding: Finding, cost: str) -> str:
             f"{text}; {'the' if finding.activity == 'training' else 'that'} loader has no workers"
         )
     return text
+
+
+def _is_crowded_out(finding: Finding) -> bool:
+    return finding.activity == "training" and bool(finding.mean_of("crowded_out_ms"))
 
 
 def _lag(finding: Finding) -> str:
@@ -350,6 +355,9 @@ def _support(finding: Finding) -> list[str]:
             f"that counts only time with the {accelerator_name(device)} idle, which is "
             f"{whole_percent(min(exposed_ms / wait_ms, 1))} of the host's wait"
         )
+    if cause == "input" and _is_crowded_out(finding):
+        crowded = duration(finding.mean_of("crowded_out_ms") or 0)
+        clauses.append(f"{crowded} of it a step is the loop's wait for a core, outside its fetches")
     if finding.operator is not None:
         clauses.append(_operator(device, finding.operator))
     elif cause == "transfer" or (finding.limit and finding.limit.kind == "hand_over"):

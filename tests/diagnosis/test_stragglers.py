@@ -196,3 +196,26 @@ def test_a_rank_without_a_loader_does_not_count_as_one_that_keeps_up():
 
     assert (finding.devices, finding.cost_share) == ((0,), pytest.approx(0.5))
     assert "keep up" not in wording.cure(finding)
+
+
+@pytest.mark.parametrize(
+    ("where", "late_ms", "found"),
+    [("model", 30, []), ("model", 120, ["rotating"]), ("host", 30, ["rotating"])],
+)
+def test_a_model_on_the_host_may_wander_further_than_the_loops_own_work(where, late_ms, found):
+    late = np.random.default_rng(5).integers(3, size=60) == np.arange(2)[:, None]
+    step_ms = 100.0 + late_ms * late.any(axis=0)
+    devices = [
+        device_of(
+            {
+                "wait_ms": 0.5,
+                "duration_ms": step_ms,
+                "host_ms": 1.0 + late_ms * own * (where == "host"),
+                "collective_ms": step_ms - 99 - late_ms * own,
+            },
+            rank,
+        )
+        for rank, own in enumerate(late)
+    ]
+
+    assert [finding.pattern for finding in diagnose(run_of(*devices)).findings] == found

@@ -91,13 +91,13 @@ def test_back_takes_one_press_a_page_and_what_if_keeps_its_entries(tab):
     tab.open()
     assert "run" in tab.link  # so that the copied address holds when another run sorts first
     tab.pick("Run", "synthetic-vision-transformer/4-workers").type("Workers to try", "2")
-    assert "With 2 workers, expect 0.50×" in tab.text
+    assert "With 2 workers, expect 0.52×" in tab.text
 
     tab.go_to("Device queue").go_to("Operators").go_to("Overview")
     assert tab.page.get_by_label("Workers to try").first.input_value() == "2"
 
     assert [tab.back().title for _ in range(3)] == ["Operators", "Device queue", "Overview"]
-    assert "With 2 workers, expect 0.50×" in tab.text
+    assert "With 2 workers, expect 0.52×" in tab.text
     assert "workers" not in tab.back().link
     assert "With 2 workers" not in tab.text
 
@@ -159,14 +159,14 @@ def test_an_upload_is_never_taken_for_a_served_run_of_its_name(tab, tmp_path, te
 
 def test_viewers_see_only_their_own_selection_and_upload(tab, window, tmp_path):
     tab.open("operators").upload(zipped(write_run(tmp_path / "private", ranks=2)))
-    tab.pick("Device", "Rank 1")
+    tab.pick("Device", "Rank 0")
     other = Tab(*window)
 
     other.open("operators", **tab.link)
     assert "private.zip is gone" in other.text
     other.press("Show this server's runs").pick("Device", "Rank 5")
 
-    assert "private · MindSpore · rank 1" in tab.go_to("Get-next").text
+    assert "private · MindSpore · rank 0" in tab.go_to("Get-next").text
     assert f"{STARVED} · MindSpore · rank 5" in other.go_to("Get-next").text
     other.page.close()
 

@@ -155,7 +155,7 @@ _PLAIN_EVENTS = {
     "checkpoint_start": _numbers("at_us", "background"),
     "checkpoint_end": _numbers("start_us end_us", "background"),
     "gc": _numbers("start_us end_us"),
-    "usage": _numbers("start_us end_us", "running_us throttled_us host_cpu_share"),
+    "usage": _numbers("start_us end_us", "running_us throttled_us host_cpu_share loop_queued_us"),
     "dropped": _numbers("at_us count"),
     "worker_killed": _numbers("loader worker at_us", "pid signal"),
     "waiting": _numbers("loader start_us at_us", "frame"),

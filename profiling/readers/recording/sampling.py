@@ -13,6 +13,8 @@ _PLACES = np.array(["loader", "model", "optimizer", "collective", "host", "host"
 _ACTIVITIES = np.array(["training", "evaluation", "checkpoint"], dtype=object)
 # A fetch hangs if it has taken this long, and this many times a slow one of the same job.
 _HANG_S, _HANG_AT_START_S, _HANG_FACTOR = 3.0, 10.0, 3
+# Workers crowd the loop out if they fill the job's cores, and it queues for this much of the time.
+_FULL_SHARE, _CROWDED_SHARE = 0.85, 0.25
 _TAKING_TURNS = 0.5  # of one core, by threads that share Python's lock
 
 
@@ -56,6 +58,37 @@ def host_columns(log: Log, steps: Steps, accounted: Spans) -> Columns:
     if (samples["place"] == _COLLECTIVE).any() or log.facts.parallel_library:
         columns["collective_ms"] = time_ms(_COLLECTIVE)
     return columns
+
+
+def crowding_columns(log: Log, steps: Steps, accounted: Spans) -> Columns:
+    """Too many workers may slow the loop so much that it no longer waits for them."""
+    usage, times = log["usage"], log["worker_time"]
+    usage = usage.where(usage["loop_queued_us"] >= 0)
+    times = times.where((times["worker"] >= 0) & (times["pid"] != (log.header and log.header.pid)))
+    if len(usage) == 0 or len(times) == 0 or not log.facts.cores:
+        return {}
+    span_ms = (steps.spans.end - steps.spans.start) / 1e6
+    queued_ms = _spread_ms(usage, "loop_queued_us", steps)
+    workers_ms = _spread_ms(times, "running_us", steps) + _spread_ms(
+        times, "other_running_us", steps
+    )
+    # On cores that the job leaves free, the loop queues behind somebody else.
+    used_ms = workers_ms + _spread_ms(usage, "running_us", steps)
+    is_full = used_ms.sum() >= _FULL_SHARE * log.facts.cores * span_ms.sum()
+    outside = 1 - steps.covered_ms(accounted) / np.maximum(span_ms, 1e-9)
+    crowded_ms = np.minimum(queued_ms, workers_ms) * outside
+    is_much = crowded_ms.sum() >= _CROWDED_SHARE * span_ms.sum()
+    return {"crowded_out_ms": crowded_ms} if is_full and is_much else {}
+
+
+def _spread_ms(reports: Table, name: str, steps: Steps) -> Floats:
+    """Each step's part of totals that were reported over spans, which may overlap."""
+    start_us, end_us = reports["start_us"], reports["end_us"]
+    rates = np.nan_to_num(reports[name]) / np.maximum(end_us - start_us, 1)
+    order = np.argsort(at_us := np.append(start_us, end_us), kind="stable")
+    grown_us = np.cumsum(np.append(rates, -rates)[order])[:-1] * np.diff(at_us[order])
+    edges_us = np.append(steps.spans.start, steps.spans.end[-1]) / 1e3
+    return np.diff(np.interp(edges_us, at_us[order], np.append(0, np.cumsum(grown_us)))) / 1e3
 
 
 def stack_table(

@@ -175,7 +175,9 @@ def _step_columns(
     if len(sizes) and sizes.min() >= 0:
         columns["samples"] = steps.sums(steps.rows_at(calls.start[trained]), sizes)
     resuming = Spans(calls.start[loop.thrown_away[:1]], calls.end[loop.thrown_away[-1:]])
-    columns |= sampling.host_columns(log, steps, calls.spans + evaluation + resuming)
+    accounted = calls.spans + evaluation + resuming
+    columns |= sampling.host_columns(log, steps, accounted)
+    columns |= sampling.crowding_columns(log, steps, accounted + saves)
     if len(log["accelerator"]):
         columns["exposed_wait_ms"] = _exposed_wait_ms(log["accelerator"], steps, waits)
     return columns
@@ -197,7 +199,8 @@ def _without_waits(device: Device, why: str) -> Device:
     steps = device.iterations
     if steps is not None:
         of_loaders = ["wait_ms", "evaluation_wait_ms", "loader_start_ms", "evaluation_start_ms"]
-        steps = steps.drop(columns=[*of_loaders, "fetch_count", "host_ms"], errors="ignore")
+        others = ["crowded_out_ms", "fetch_count", "host_ms"]
+        steps = steps.drop(columns=of_loaders + others, errors="ignore")
     facts = replace(device.facts, wait_unknown_because=why)
     return replace(device, facts=facts, fetches=None, iterations=steps)
 

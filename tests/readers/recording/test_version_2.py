@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 
-from profiling import ProfileError, open_run
+from profiling import ProfileError, open_run, summarize
 from profiling.demo.recorded_job import Job, write_job
 from profiling.model import TABLES
 from profiling.readers import recording
@@ -393,3 +393,34 @@ def test_following_a_long_recording_keeps_its_recent_steps_under_their_numbers(
     last = whole.devices[0].iterations[same][1 - len(steps) :]
     np.testing.assert_allclose(steps[same][1:], last)
     assert "only the recent part" in recent.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("queued_share", "worker_cores", "verdict"),
+    [(0.7, 1.7, "input"), (0.1, 1.7, "healthy"), (0.7, 0.3, "healthy")],
+    ids=["behind its workers", "a little", "behind a neighbour"],
+)
+def test_a_loop_that_its_workers_crowd_out_loses_that_time_to_input(
+    rank, queued_share, worker_cores, verdict
+):
+    rank.add("facts", cores=2)
+    for _ in range(4):
+        start_us = rank.now_us
+        rank.train(10)
+        span, span_us = {"start_us": start_us, "end_us": rank.now_us}, rank.now_us - start_us
+        rank.add("usage", **span, running_us=0.3 * span_us, loop_queued_us=queued_share * span_us)
+        for worker in range(8):
+            running_us = worker_cores * span_us / 8
+            times = {
+                "busy_us": span_us,
+                "running_us": running_us,
+                "queued_us": span_us - running_us,
+            }
+            rank.add("worker_time", pid=WORKER_PID, loader=0, worker=worker, **span, **times)
+
+    summary = summarize(rank.open())
+
+    assert summary["verdict"] == verdict
+    if verdict == "input":
+        assert summary["findings"][0]["limit"] == "cores"
+        assert "or for a core that loader workers hold, up to 64%" in summary["sentence"]
