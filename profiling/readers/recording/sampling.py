@@ -13,8 +13,7 @@ _PLACES = np.array(["loader", "model", "optimizer", "collective", "host", "host"
 _ACTIVITIES = np.array(["training", "evaluation", "checkpoint"], dtype=object)
 # A fetch hangs if it has taken this long, and this many times a slow one of the same job.
 _HANG_S, _HANG_AT_START_S, _HANG_FACTOR = 3.0, 10.0, 3
-# Workers crowd the loop out if they fill the job's cores, and it queues for this much of the time.
-_FULL_SHARE, _CROWDED_SHARE = 0.85, 0.25
+_CROWDED_SHARE = 0.25  # of the time; a loop that shares cores with its workers always queues a bit
 _TAKING_TURNS = 0.5  # of one core, by threads that share Python's lock
 
 
@@ -72,13 +71,12 @@ def crowding_columns(log: Log, steps: Steps, accounted: Spans) -> Columns:
     workers_ms = _spread_ms(times, "running_us", steps) + _spread_ms(
         times, "other_running_us", steps
     )
-    # On cores that the job leaves free, the loop queues behind somebody else.
-    used_ms = workers_ms + _spread_ms(usage, "running_us", steps)
-    is_full = used_ms.sum() >= _FULL_SHARE * log.facts.cores * span_ms.sum()
-    outside = 1 - steps.covered_ms(accounted) / np.maximum(span_ms, 1e-9)
-    crowded_ms = np.minimum(queued_ms, workers_ms) * outside
+    # What the job did not use of its cores, a neighbour may have. That part is not the workers'.
+    others_ms = log.facts.cores * span_ms - _spread_ms(usage, "running_us", steps)
+    theirs = workers_ms / np.maximum(np.maximum(others_ms, workers_ms), 1e-9)
+    crowded_ms = queued_ms * theirs * (1 - steps.covered_ms(accounted) / np.maximum(span_ms, 1e-9))
     is_much = crowded_ms.sum() >= _CROWDED_SHARE * span_ms.sum()
-    return {"crowded_out_ms": crowded_ms} if is_full and is_much else {}
+    return {"crowded_out_ms": crowded_ms} if is_much else {}
 
 
 def _spread_ms(reports: Table, name: str, steps: Steps) -> Floats:
@@ -88,7 +86,8 @@ def _spread_ms(reports: Table, name: str, steps: Steps) -> Floats:
     order = np.argsort(at_us := np.append(start_us, end_us), kind="stable")
     grown_us = np.cumsum(np.append(rates, -rates)[order])[:-1] * np.diff(at_us[order])
     edges_us = np.append(steps.spans.start, steps.spans.end[-1]) / 1e3
-    return np.diff(np.interp(edges_us, at_us[order], np.append(0, np.cumsum(grown_us)))) / 1e3
+    totals_us: Floats = np.interp(edges_us, at_us[order], np.append(0, np.cumsum(grown_us)))
+    return np.diff(totals_us) / 1e3
 
 
 def stack_table(
