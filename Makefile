@@ -9,7 +9,7 @@ run: .venv/requirements.installed
 	@exec $(BIN)/python -m profiling serve $(if $(RUNS),"$(RUNS)") $(ARGS)
 
 test: .venv/requirements-dev.installed
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/requirements-dev.installed
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Measures Stallscope's speed beside its peers, and prints a Markdown table."""
 
 import argparse
+import compileall
 import os
 import sys
 import time
@@ -9,6 +10,7 @@ from contextlib import redirect_stdout
 
 from .speed import commands, dashboard, follow, loading, machine, recorder
 from .speed.peers import PeerUnavailable
+from .speed.places import ROOT
 from .speed.table import Line, markdown, unmeasured
 
 ROWS = {
@@ -42,6 +44,8 @@ def main() -> int:
     if sys.platform != "linux":
         parser.error("peak memory is read from /proc, which needs Linux.")
 
+    # As an install does, and as is done for the peers: the environment may forbid caching bytecode.
+    compileall.compile_dir(ROOT / "profiling", quiet=1)
     load_at_start = os.getloadavg()[0]
     lines: list[Line] = []
     failed = False

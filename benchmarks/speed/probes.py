@@ -12,7 +12,6 @@ from profiling.catalog.review_rows import review_row
 from profiling.catalog.standings import Review
 from profiling.charts.review_charts import review_values
 from profiling.compat.msprof import HEADERS, job_table, open_collection
-from profiling.diagnosis import diagnose
 
 from .stopwatch import run_probe, timed
 
@@ -34,15 +33,6 @@ def figures(path: str) -> dict[str, Any]:
 
 def summary(path: str) -> dict[str, Any]:
     return timed(lambda: summarize(open_run(path)))
-
-
-def diagnosis(path: str) -> dict[str, Any]:
-    run, found = timed(lambda: (opened := open_run(path), diagnose(opened)))
-    return {
-        "devices": len(found.timings),
-        "least_steps": int(run.tables["iterations"]["device"].value_counts().min()),
-        "at_fault": found.top and found.top.devices,
-    }
 
 
 def top_five(path: str) -> list[int]:
@@ -70,4 +60,4 @@ def review(path: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    run_probe(figures, summary, diagnosis, top_five, review)
+    run_probe(figures, summary, top_five, review)

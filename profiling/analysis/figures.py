@@ -21,6 +21,8 @@ from .steps import (
 
 Budget = dict[BudgetPart, float | None]
 
+_QUANTILES = np.array([0.5, 0.95, 0.99, 1])
+
 
 @dataclass(frozen=True)
 class Latency:
@@ -165,8 +167,12 @@ def latency(times_ms: Floats | None) -> Latency | None:
     known = _without_unknown(times_ms)
     if known is None:
         return None
-    p50_ms, p95_ms, p99_ms = np.percentile(known, [50, 95, 99]).tolist()
-    return Latency(len(known), float(known.mean()), p50_ms, p95_ms, p99_ms, float(known.max()))
+    # As `np.percentile` does, in a fifth of its time.
+    ordered, last = np.sort(known), len(known) - 1
+    rows, parts = np.divmod(last * _QUANTILES, 1)
+    low_ms, high_ms = (ordered[np.minimum(rows.astype(int) + on, last)] for on in (0, 1))
+    quantiles_ms = (low_ms + (high_ms - low_ms) * parts).tolist()
+    return Latency(len(known), float(known.mean()), *quantiles_ms)
 
 
 def queue_counts(levels: Floats | None, capacities: Floats | None = None) -> QueueCounts | None:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..model import Floats, Ints
-from .steps import Cause, Steps
+from .steps import Cause, Steps, median
 
 # Against the median step: a slow step stands out from here, and a gap is long from here.
 _STANDS_OUT = 0.1
@@ -38,7 +38,7 @@ def long_gaps(steps: Steps, count: int = 5) -> list[SlowStep]:
     """Steps after a pause far longer than is usual between this model's steps."""
     if steps.gap_ms is None or len(steps) < 3:
         return []
-    excess_ms = steps.gap_ms - np.median(steps.gap_ms[1:])
+    excess_ms = steps.gap_ms - median(steps.gap_ms[1:])
     rows = top_rows(excess_ms, count)[: 4 * count]
     rows = rows[excess_ms[rows] > _LONG_GAP * steps.median_duration_ms]
     return _described(steps, rows, excess_ms[rows])

@@ -1,5 +1,6 @@
 """Iterations as arrays, with each step's time split by activity and cause."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -120,13 +121,13 @@ class Steps:
 
     @cached_property
     def median_duration_ms(self) -> float:
-        return float(np.median(self.duration_ms))
+        return median(self.duration_ms)
 
     @cached_property
     def median_parts_ms(self) -> dict[Cause, float]:
         """Of the whole run: in a range of slow steps, their cause must not become the usual."""
         usual = self.whole or self
-        return {cause: float(np.median(part)) for cause, part in usual.parts.items()}
+        return {cause: median(part) for cause, part in usual.parts.items()}
 
     def between(self, step_range: StepRange | None) -> "Steps":
         if step_range is None:
@@ -252,6 +253,12 @@ def all_steps(devices: Iterable[Device]) -> tuple[Steps, Flags]:
     main = totals.sort_values(["repeats", "wall_ms"], ascending=False, kind="stable")
     main_models = main.groupby(level=0).head(1).sort_index().index.get_level_values(1)
     return steps, models == steps.per_step(main_models.to_numpy())
+
+
+def median(values: Floats) -> float:
+    """Of known values. On one rank's steps, `np.median` spends most of its time on being general."""
+    ordered, middle = np.sort(values), len(values) / 2
+    return float(ordered[math.ceil(middle) - 1] + ordered[int(middle)]) / 2 if middle else math.nan
 
 
 def rows_between(table: pd.DataFrame, name: str, bounds: StepRange | None) -> pd.DataFrame:

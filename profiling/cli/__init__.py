@@ -1,11 +1,13 @@
 """The `stallscope` command: a module per verb."""
 
+import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
 from difflib import get_close_matches
 from importlib import import_module
+from types import ModuleType
 
 from ..errors import ProfileError
 
@@ -36,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         _refuse_misspelt_command(words)
         name = words.pop(0) if words and words[0] in COMMANDS else "serve"
-        import_module(f".{name}", __name__).app(words, prog_name=f"stallscope {name}")
+        _command(name, is_own_process=arguments is None).app(words, prog_name=f"stallscope {name}")
     except ProfileError as error:
         from .common import print_message
 
@@ -45,6 +47,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     return 0
+
+
+def _command(name: str, is_own_process: bool) -> ModuleType:
+    if not is_own_process:
+        return import_module(f".{name}", __name__)
+    # Searching the imported modules for garbage, now and at the exit, is much of a short command.
+    gc.disable()
+    try:
+        return import_module(f".{name}", __name__)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _refuse_misspelt_command(words: list[str]) -> None:

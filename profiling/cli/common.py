@@ -4,8 +4,10 @@ import json
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated
 
+import msgspec
 import typer
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -32,7 +34,11 @@ def new_command() -> typer.Typer:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=1, allow_nan=False))
+    # With `indent`, the standard library encodes in Python, which takes seconds for many ranks.
+    text = json.dumps(value, allow_nan=False)
+    with suppress(msgspec.DecodeError):  # a file's name may be no Unicode
+        text = msgspec.json.format(text, indent=1)
+    print(text)
 
 
 def print_notices(notices: Iterable[str]) -> None:

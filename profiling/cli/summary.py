@@ -8,8 +8,6 @@ from .. import wording
 from ..analysis.slowest import long_gaps, slowest_steps
 from ..analysis.steps import timed_steps
 from ..catalog import open_run
-from ..charts.captions import slowest_sentence
-from ..charts.listings import summary_table
 from ..diagnosis import Diagnosis, diagnose
 from ..model import Device, Run
 from ..summary import summary_of
@@ -62,6 +60,10 @@ def summary(
 
 
 def _print_figures(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) -> None:
+    # Here, so that JSON does not wait for Plotly's import.
+    from ..charts.captions import slowest_sentence
+    from ..charts.listings import summary_table
+
     focus = devices[0] if len(devices) == 1 else run.device(diagnosis.worst_device)
     print()
     print_table(

@@ -40,10 +40,12 @@ def find_stalls(time_ms: Floats, step_ms: float) -> Stalls:
     spread_ms = _MAD_TO_DEVIATION * np.quantile(np.abs(sample_ms - usual_ms), 0.45, method="lower")
     margin_ms = max(thresholds.STALL_DEVIATIONS * spread_ms, thresholds.STALL_OF_STEP * step_ms)
     rows = np.flatnonzero(time_ms > usual_ms + margin_ms)
-    stall_of_row = np.cumsum(np.diff(rows, prepend=-2) > 1) - 1
-    longest_first = np.lexsort((-time_ms[rows], stall_of_row))
-    peaks = longest_first[np.diff(stall_of_row[longest_first], prepend=-1) > 0]
-    excess_ms = np.bincount(stall_of_row, weights=time_ms[rows] - usual_ms)
+    begins, long_ms = np.diff(rows, prepend=-2) > 1, time_ms[rows]
+    stall_of_row = np.cumsum(begins) - 1
+    peak_ms = np.maximum.reduceat(long_ms, np.flatnonzero(begins))
+    peaks = np.flatnonzero(long_ms == peak_ms[stall_of_row])
+    peaks = peaks[np.diff(stall_of_row[peaks], prepend=-1) > 0]
+    excess_ms = np.bincount(stall_of_row, weights=long_ms - usual_ms)
     return Stalls(usual_ms, rows, stall_of_row, rows[peaks], excess_ms.astype(np.float64))
 
 
