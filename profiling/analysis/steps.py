@@ -256,7 +256,7 @@ def all_steps(devices: Iterable[Device]) -> tuple[Steps, Flags]:
 
 
 def median(values: Floats) -> float:
-    """Of known values. On one rank's steps, `np.median` spends most of its time on being general."""
+    """Of known values. On one rank's steps, `np.median` is mostly overhead."""
     ordered, middle = np.sort(values), len(values) / 2
     return float(ordered[math.ceil(middle) - 1] + ordered[int(middle)]) / 2 if middle else math.nan
 
