@@ -263,10 +263,10 @@ def _limit(finding: Finding) -> str:
             )
     because = {
         "affinity": f": the job's CPU affinity allows {facts.affinity_cores} of the machine's "
-        f"{facts.host_cores}",
+        f"{facts.host_cores} cores",
         "quota": f": the container's CPU quota is {facts.quota_cores or 0:g}, and it is throttled",
         "threads": ": each starts threads of its own",
-        None: f": this rank has {facts.cores}" if facts.cores else "",
+        None: f": this rank has {facts.cores} to use" if facts.cores else "",
     }[limit.because]
     return f"{who} short of cores{because}"
 
