@@ -71,6 +71,8 @@ def draw_one_step(cluster: Cluster, rows: Ints, at_fault: list[int]) -> None:
             )
     with st.container(gap=None):
         note = "A straggler communicates least, since it waits for nobody."
+        if "communication" not in cluster.causes:
+            note = "Waiting for a straggler lies outside the input pipeline, often a step later."
         widgets.section(f"All {noun}s in step {step}", note=note)
         widgets.click_chart(
             rank_charts.ranks_chart(cluster.between((step, step)), rows, view.device.id, at_fault),

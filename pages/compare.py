@@ -1,9 +1,11 @@
 """Did the change help?"""
 
+from collections.abc import Sequence
+
 import streamlit as st
 
 from profiling import wording
-from profiling.catalog import Catalog
+from profiling.catalog import Catalog, RunSource
 from profiling.charts import comparison_charts
 from profiling.charts.markdown import with_code
 from profiling.dashboard import link, widgets
@@ -14,14 +16,14 @@ from profiling.diagnosis import Comparison, Diagnosis, compare, side_of
 from profiling.errors import ProfileError
 from profiling.model import Run
 from profiling.report import comparison_document
+from profiling.tuning import trials_beside
 
 
 def pick_pair(catalog: Catalog) -> list[tuple[Run, Diagnosis, int | None]]:
     """A and B, each with its device, or None for the whole run. Raises ProfileError."""
     columns = dict(zip("ab", st.columns(2, gap="large"), strict=True))
     in_view = catalog.source(link.get("run") or "")
-    names = [source.name for source in catalog.sources()]
-    defaults = likely_pair(names, names[0] if in_view is None else in_view.name)
+    defaults = likely_pair(catalog.sources(), in_view or catalog.sources()[0])
     sources = {}
     for side, label, default in zip("ab", ("A: before", "B: after"), defaults, strict=True):
         with columns[side]:
@@ -35,10 +37,17 @@ def pick_pair(catalog: Catalog) -> list[tuple[Run, Diagnosis, int | None]]:
     return pair
 
 
-def likely_pair(names: list[str], chosen: str) -> tuple[str, str]:
-    """The run in view and the one before it, in its own folder if that has several."""
-    siblings = [name for name in names if name.rpartition("/")[0] == chosen.rpartition("/")[0]]
-    among = siblings if len(siblings) > 1 else names
+def likely_pair(sources: Sequence[RunSource], in_view: RunSource) -> tuple[str, str]:
+    """The run in view and the one written before it, in its own folder if that has several."""
+
+    def written_s(source: RunSource) -> int:
+        return max(file.mtime_ns for part in source.parts for file in part.files) // 10**9
+
+    chosen = in_view.name
+    near = [s for s in sources if s.name.rpartition("/")[0] == chosen.rpartition("/")[0]]
+    if len(near) < 2:
+        near = [s for s in sources if s.name == chosen or not trials_beside(s.path)]
+    among = [source.name for source in sorted(near, key=written_s)]
     before = max(among.index(chosen) - 1, 0)
     return among[before], among[min(before + 1, len(among) - 1)]
 

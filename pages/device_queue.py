@@ -43,7 +43,7 @@ elif facts.framework == "MindSpore":
     widgets.missing("The device queue was not recorded", "Profile with `data_process=True`.")
 elif facts.uses_worker_processes is False:
     widgets.missing(
-        "This loader has no queue",
+        "The training loader has no queue",
         "Without workers, the training loop makes each batch itself when it asks for it.",
     )
 else:

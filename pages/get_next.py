@@ -32,7 +32,8 @@ else:
     widgets.answer(wait_sentence(view.figures))
     widgets.figure_row(wait_figures(wait))
     with st.container(gap=None):
-        widgets.section("Wait per step", note="Drag across the chart to pick steps for all pages.")
+        title = "Wait per step" if fetches["iteration"].is_unique else "Wait per fetch, by step"
+        widgets.section(title, note="Drag across the chart to pick steps for all pages.")
         widgets.range_chart(wait_chart(fetches, wait, view.findings), "Wait in each step")
         widgets.reduction_note(len(fetches))
     if queue is not None:

@@ -56,7 +56,9 @@ def draw_list(
 
 def draw_step(whole: Split, opened: int, was_asked_for: bool) -> None:
     widgets.section(f"Step {opened}")
-    st.markdown(step_sentence(whole, opened))
+    assert view.model_steps is not None
+    own = view.model_steps.between((opened, opened))
+    st.markdown(step_sentence(whole, opened, float(own.duration_ms[0])))
     if was_asked_for and len(whole.numbers) > 1:
         row = int(np.argmax(whole.numbers == opened))
         near = np.arange(max(row - NEIGHBOURS, 0), min(row + NEIGHBOURS + 1, len(whole.numbers)))
@@ -103,6 +105,8 @@ else:
     opened = asked_for if exists and asked_for is not None else slowest[steps][0].iteration
     if not exists and (wanted := link.get("step")) is not None:
         link.warn(f"There is no step {wanted} here. This is the slowest, step {opened}.", "step")
+    elif opened not in steps.numbers:
+        link.warn(f"Step {opened} is open, although it lies outside {view.steps_label}.", "step")
 
     with st.container(gap=None):
         note = "A click on a bar opens that step."

@@ -178,8 +178,8 @@ _LOADERS = {
         settings={"num_workers": "num_parallel_calls", "prefetch_factor": "buffer_size"},
         has_operators=True,
         cures={
-            "workers": "Run {operator} in parallel: give a `map` or an `interleave` that does its "
-            "work `num_parallel_calls=tf.data.AUTOTUNE`.",
+            "workers": "Do the work of {operator} in a `map` or an `interleave` with "
+            "`num_parallel_calls=tf.data.AUTOTUNE`.",
             "first_workers": "Give the slow `map` `num_parallel_calls=tf.data.AUTOTUNE`, and end "
             "the pipeline in `prefetch(tf.data.AUTOTUNE)`.",
             "prefetch": "End the pipeline in `prefetch` with a larger `buffer_size`.",

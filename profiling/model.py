@@ -127,7 +127,9 @@ class Facts:
     trainer: str | None = None  # "Trainer", "Accelerate", "Lightning" or "Keras"
     loader_kind: str | None = None  # the training loader's, as in the `loaders` table
     parallel_library: str | None = None  # "DDP", "FSDP" or "FSDP2"
-    script: str | None = None  # what was run: with the command's folder, it names the job
+    script: str | None = None  # what was run
+    command: str | None = None  # a digest of the script, its folder and its arguments
+    is_trial: bool | None = None  # `tune` ran it with other settings than its own
     rank: int | None = None
     device_number: int | None = None
     world_size: int | None = None

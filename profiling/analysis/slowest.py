@@ -13,6 +13,9 @@ from .steps import Cause, Steps, median
 _STANDS_OUT = 0.1
 _LONG_GAP = 0.5
 
+_Parts = dict[Cause, Floats]
+_Medians = dict[Cause, float]
+
 
 @dataclass(frozen=True)
 class SlowStep:
@@ -31,7 +34,8 @@ def slowest_steps(steps: Steps, count: int = 5, most: int = 1000) -> list[SlowSt
     if not len(steps):
         return []
     rows = top_rows(steps.duration_ms, count)[:most]
-    return _described(steps, rows, steps.duration_ms[rows] - steps.median_duration_ms)
+    excess_ms = steps.duration_ms[rows] - steps.median_duration_ms
+    return _described(steps, rows, excess_ms, *_parts_inside(steps))
 
 
 def long_gaps(steps: Steps, count: int = 5) -> list[SlowStep]:
@@ -41,7 +45,7 @@ def long_gaps(steps: Steps, count: int = 5) -> list[SlowStep]:
     excess_ms = steps.gap_ms - median(steps.gap_ms[1:])
     rows = top_rows(excess_ms, count)[: 4 * count]
     rows = rows[excess_ms[rows] > _LONG_GAP * steps.median_duration_ms]
-    return _described(steps, rows, excess_ms[rows])
+    return _described(steps, rows, excess_ms[rows], steps.parts, steps.median_parts_ms)
 
 
 def top_rows(durations: NDArray[Any], count: int = 5) -> Ints:
@@ -54,7 +58,20 @@ def top_rows(durations: NDArray[Any], count: int = 5) -> Ints:
     return rows[np.argsort(-durations[rows], kind="stable")]
 
 
-def _described(steps: Steps, rows: Ints, excess_ms: Floats) -> list[SlowStep]:
+def _parts_inside(steps: Steps) -> tuple[_Parts, _Medians]:
+    """Evaluating and saving lie between steps, so they are not why a step's duration is long."""
+    if steps.column("evaluation_ms") is None and steps.column("checkpoint_ms") is None:
+        return steps.parts, steps.median_parts_ms
+    usual = steps.whole or steps
+    return (
+        {cause: steps.activity_parts["training", cause] for cause in steps.parts},
+        {cause: median(usual.activity_parts["training", cause]) for cause in steps.parts},
+    )
+
+
+def _described(
+    steps: Steps, rows: Ints, excess_ms: Floats, parts: _Parts, medians_ms: _Medians
+) -> list[SlowStep]:
     return [
         SlowStep(
             model=steps.model,
@@ -62,17 +79,17 @@ def _described(steps: Steps, rows: Ints, excess_ms: Floats) -> list[SlowStep]:
             duration_ms=float(steps.duration_ms[row]),
             gap_ms=None if steps.gap_ms is None else float(steps.gap_ms[row]),
             excess_ms=over_ms,
-            cause=_cause(steps, row, over_ms),
+            cause=_cause(parts, medians_ms, row, over_ms),
             stands_out=over_ms > _STANDS_OUT * steps.median_duration_ms,
         )
         for row, over_ms in zip(rows.tolist(), excess_ms.tolist(), strict=True)
     ]
 
 
-def _cause(steps: Steps, row: int, excess_ms: float) -> Cause | None:
+def _cause(parts: _Parts, medians_ms: _Medians, row: int, excess_ms: float) -> Cause | None:
     """The part that grew most, or the largest in a step like any other."""
-    time_ms = {cause: float(part[row]) for cause, part in steps.parts.items()}
-    grown_ms = {cause: own_ms - steps.median_parts_ms[cause] for cause, own_ms in time_ms.items()}
+    time_ms = {cause: float(part[row]) for cause, part in parts.items()}
+    grown_ms = {cause: own_ms - medians_ms[cause] for cause, own_ms in time_ms.items()}
     if excess_ms <= 0 and max(grown_ms.values(), default=0) <= 0:
         grown_ms = time_ms
     cause = max(grown_ms, key=lambda cause: grown_ms[cause], default=None)

@@ -9,7 +9,7 @@ import pandas as pd
 from ..model import Device, Facts, column
 
 LimitKind = Literal["cpu", "cores", "storage", "shards", "hand_over"]
-Because = Literal["affinity", "quota", "threads"]
+Because = Literal["affinity", "quota", "threads", "neighbours"]
 
 _STATES = ("running_ms", "queued_ms", "blocked_ms", "idle_ms")
 # Against the busiest worker: one that works less than this is without work.
@@ -152,6 +152,10 @@ def _because(facts: Facts, rows: pd.DataFrame, throttled: bool) -> Because | Non
         return "quota"
     threads = column(rows, "threads")
     many_threads = threads is not None and np.nanmax(threads) > 0
+    # If each of the job's threads could have a core, those that it queues behind are not its own.
+    own = int((rows["worker"] >= 0).sum()) + max(round(facts.process_cores or np.inf, 0), 1)
+    if not many_threads and cores is not None and own <= cores:
+        return "neighbours"
     if many_threads and cores is not None and len(rows) <= cores:
         return "threads"
     if facts.affinity_cores and facts.host_cores and facts.affinity_cores < facts.host_cores:

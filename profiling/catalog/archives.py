@@ -123,6 +123,15 @@ class _Bounded:
         return self._stream.read(size)
 
 
+class _BoundedInfo(tarfile.TarInfo):
+    """Newer versions of tarfile gather a long header in pieces, which `_Bounded` cannot see."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:  # tarfile's hook for subclasses
+        if self.type in b"xXgLK" and self.size > _BLOCK_BYTES:
+            raise _Refusal(f"has a header over the limit of {_BLOCK_BYTES >> 20} MiB")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
 def _extract(name: str, archive: IO[bytes], folder: Path) -> None:
     """Raises ProfileError, or OSError if `folder` cannot take the files."""
     packed_bytes = archive.seek(0, os.SEEK_END)
@@ -184,7 +193,7 @@ def _tar_members(archive: IO[bytes]) -> Iterator[_Member]:
     is_gzip = archive.read(2) == b"\x1f\x8b"
     archive.seek(0)
     bounded: Any = _Bounded(gzip.GzipFile(fileobj=archive) if is_gzip else archive, _BLOCK_BYTES)
-    opened = tarfile.TarFile(fileobj=bounded)
+    opened = tarfile.TarFile(fileobj=bounded, tarinfo=_BoundedInfo)
     for count, info in enumerate(opened):
         _check_compression(info.offset, archive.tell())
         if count == _MEMBERS_BEFORE_COUNTING:

@@ -29,11 +29,13 @@ class ReviewRow:
     commit: str | None
     date: str  # ISO 8601 in UTC: when it was collected, else when its files were written
     framework: str
-    verdict: str  # "unreadable" for a broken run
+    verdict: str  # see `_verdict`; "unreadable" for a broken run
     finding: str  # the verdict's sentence, or why the run cannot be read
     price_per_device_hour: float | None = None
     notes_faults: list[str] = field(default_factory=list)  # what is wrong with its run.json
     script: str | None = None  # its file's name, unless run.json names the job
+    command: str | None = None  # its digest, unless run.json names the job
+    is_trial: bool = False
     tentative: bool = False
     devices: int | None = None
     captured: str | None = None
@@ -97,9 +99,11 @@ def _row(catalog: Catalog, source: RunSource) -> ReviewRow:
         row,
         date=_date(source, [own.collected_at for own in facts if own.collected_at]),
         framework=next((own.framework for own in facts if own.framework), row.framework),
-        verdict=diagnosis.verdict,
+        verdict=_verdict(diagnosis),
         finding=capitalized(wording.sentence(diagnosis)),
         script=script and PureWindowsPath(script).name,  # which knows both kinds of slash
+        command=script and facts[0].command,
+        is_trial=bool(facts[0].is_trial),
         tentative=diagnosis.tentative,
         devices=job_size(run),
         captured=_captured(run, diagnosis.timings[diagnosis.worst_device].wall_ms),
@@ -110,7 +114,18 @@ def _row(catalog: Catalog, source: RunSource) -> ReviewRow:
         next_action=wording.next_action(diagnosis),
         hosts=sorted({own.host for own in facts if own.host}),
     )
-    return row if diagnosis.verdict == "unknown" else _costed(row, diagnosis, job_size(run))
+    return row if row.verdict in ("unknown", "stopped") else _costed(row, diagnosis, job_size(run))
+
+
+def _verdict(diagnosis: Diagnosis) -> str:
+    """The JSON calls all time outside the input pipeline compute, which a reader would not."""
+    top = diagnosis.top
+    if diagnosis.is_stopped:
+        return "stopped"
+    if top is not None and top.activity == "checkpoint":
+        return "checkpoint"
+    is_host_work = top is not None and top.cause == "compute" and top.is_host_work
+    return "host work" if is_host_work else diagnosis.verdict
 
 
 def _costed(row: ReviewRow, diagnosis: Diagnosis, devices: int) -> ReviewRow:

@@ -12,6 +12,7 @@ from .review_rows import HOURS_PER_DAY, ReviewRow
 
 # Two captures of an unchanged job differ by a few points of lost share.
 _LEAST_CHANGE_SHARE = 0.05
+_MOST_JOINED = 3  # folders in a job's name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,9 @@ class Review:
 
     def __init__(self, rows: Iterable[ReviewRow], choices: Choices | None = None) -> None:
         self.choices = choices or Choices()
-        self.all_rows = sorted(_with_jobs(list(rows)), key=lambda row: (row.date, row.run))
+        rows = sorted(rows, key=lambda row: (row.date, row.run))
+        # A trial's settings are not the job's until somebody applies them.
+        self.all_rows = _with_jobs([row for row in rows if not row.is_trial] or rows)
         first, last = self.choices.first_day or date.min, self.choices.last_day or date.max
         self._histories: dict[str, list[ReviewRow]] = defaultdict(list)
         for row in self.all_rows:
@@ -117,7 +120,9 @@ class Review:
         return picked and _matches(row, choices.search)
 
     def _rank(self, row: ReviewRow) -> tuple[int, float, str]:
-        """Known losses first, then what could not be judged, then the healthy."""
+        """Stopped jobs and known losses first, then what could not be judged, then the healthy."""
+        if row.verdict == "stopped":
+            return -1, 0, row.job
         if cost := self.cost_per_day(row):
             return 0, -cost, row.job
         if row.device_hours_per_day:
@@ -161,17 +166,26 @@ def _lost_share(row: ReviewRow, causes: set[str]) -> float:
 
 
 def _with_jobs(rows: list[ReviewRow]) -> list[ReviewRow]:
-    """Two scripts in one output folder are two jobs.
+    """Two scripts in one output folder are two jobs, and one command in two folders is one.
 
-    One script in two folders stays two as well: it may train another model in each.
+    With other arguments, a script may train another model in each folder.
     """
     scripts = Counter(job for job, _ in {(row.job, row.script) for row in rows if row.script})
-    return [
+    rows = [
         replace(row, job=f"{row.job} ({row.script})", script=None)
         if row.script and scripts[row.job] > 1
         else row
         for row in rows
     ]
+    jobs_of: dict[str, dict[str, None]] = defaultdict(dict)
+    for row in rows:
+        if row.command:
+            jobs_of[row.command][row.job] = None
+    names = {
+        command: " + ".join(jobs) if len(jobs) <= _MOST_JOINED else f"{next(iter(jobs))} and others"
+        for command, jobs in jobs_of.items()
+    }
+    return [replace(row, job=names[row.command]) if row.command else row for row in rows]
 
 
 def _matches(row: ReviewRow, search: str) -> bool:

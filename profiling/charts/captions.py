@@ -69,7 +69,7 @@ def slowest_sentence(steps: Steps, slowest: Sequence[SlowStep], gaps: Sequence[S
     return text
 
 
-def step_sentence(split: Split, step: int) -> str:
+def step_sentence(split: Split, step: int, duration_ms: float) -> str:
     """One step's time by part, largest first, against the median step's. The parts sum to it."""
     row = int((split.numbers == step).argmax())
     parts = [
@@ -78,7 +78,10 @@ def step_sentence(split: Split, step: int) -> str:
         for part, time_ms in sorted(split.parts.items(), key=lambda item: -item[1][row])
         if time_ms[row] >= 0.001 * split.span_ms[row] > 0
     ]
-    return f"It takes {duration(split.span_ms[row])}" + f": {', '.join(parts)}" * bool(parts) + "."
+    text = f"It takes {duration(duration_ms)}"
+    if duration(split.span_ms[row]) != duration(duration_ms):
+        text += f", or {duration(split.span_ms[row])} with the time between it and its neighbours"
+    return text + f": {', '.join(parts)}" * bool(parts) + "."
 
 
 def lines_sentence(who: str, line: HotLine) -> str:

@@ -94,11 +94,14 @@ def longest_waits_table(fetches: pd.DataFrame, count: int = 10) -> pd.DataFrame:
     assert wait_ms is not None
     names = {
         "iteration": "Step",
+        "activity": "For",
         "wait_ms": "Wait (ms)",
         "start_ms": "Start (ms)",
         "queue_level": "Get-next queue level",
     }
     longest = fetches.iloc[top_rows(wait_ms, count)[:count]]
+    if (evaluation := column(longest, "evaluation")) is not None and evaluation.any():
+        longest = longest.assign(activity=["evaluation" if e else "training" for e in evaluation])
     return without_unknown_columns(longest.filter(items=list(names)).rename(columns=names))
 
 

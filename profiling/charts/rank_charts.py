@@ -33,6 +33,8 @@ _PARTS = ("compute", "communication", "receiving", "other communication", *CAUSE
 COLUMN_HELP = {
     "Step (ms)": "The mean step, with the gap before it.",
     "Receiving (%)": "Waiting to receive from another stage, where compute does not hide it.",
+    "Host work (ms)": "Per step, the loop's own work outside the model and the loader.",
+    "In collectives (ms)": "Per step. A straggler spends least here, since it waits for nobody.",
     "Stage time (ms)": "A step less the communication that compute does not hide.",
     "Total communication (ms)": "Per step, including what compute hides.",
     "Communication interval (ms)": "Per step, the time between one collective and the next.",
@@ -219,6 +221,9 @@ def ranks_table(
     }
     shares = {part: 100 * ms / np.where(span_ms > 0, span_ms, np.nan) for part, ms in parts.items()}
     columns |= {f"{part_name(part, seen)} (%)": share for part, share in shares.items()}
+    for name, label in (("host_ms", "Host work (ms)"), ("collective_ms", "In collectives (ms)")):
+        if not seen and cluster.source.column(name) is not None:
+            columns[label] = _mean(cluster.column(name))
     modes = {own.parallel_mode for own in facts}
     if "pipeline" in modes or "receiving" in parts:
         busy_ms = cluster.column("duration_ms") - cluster.column("communication_ms")

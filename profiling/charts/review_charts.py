@@ -16,6 +16,7 @@ _MOST_TICKS = 6
 _MOST_NAMED_JOBS = 3
 _LONGEST_TICK = 20
 _SHORT_COMMIT = 8
+_TOTAL_NAMES = {"compute": "Compute, host work and saving"}
 
 FINDING = "Top finding"
 PROJECTION = (
@@ -23,13 +24,19 @@ PROJECTION = (
     "as if the job ran like that all day."
 )
 JOB_RULE = (
-    "Each job counts once, by its latest run in the period. Runs in one folder are one job, "
-    "unless run.json names another."
+    "Each job counts once, by its latest run in the period. Runs in one folder, or of one command, "
+    "are one job, unless run.json names another. Settings that tune only tried are left out."
 )
 EARLIER_RUNS = "They are in no total: a later run stands for their job."
 
 
 def review_sentence(review: Review) -> str:
+    stopped = [row.job for row in review.latest if row.verdict == "stopped"]
+    opening = f"A hang or a killed worker stopped {_listed(stopped)}. " if stopped else ""
+    return opening + _losses_sentence(review)
+
+
+def _losses_sentence(review: Review) -> str:
     losing, jobs = review.losing, len(review.latest)
     uncosted = sum(row.device_hours_per_day is None for row in review.latest)
     if not jobs:
@@ -193,7 +200,7 @@ def totals_chart(review: Review) -> go.Figure | None:
     figure = new_figure("Device-hours lost a day (projected)", height=90 + 36 * len(causes))
     figure.add_bar(
         x=hours,
-        y=[cause.capitalize() for cause in causes],
+        y=[_TOTAL_NAMES.get(cause, cause.capitalize()) for cause in causes],
         text=["up to " * (cause in bounds) + number(totals[cause]) for cause in causes],
         textposition="outside",
         cliponaxis=False,
@@ -270,9 +277,13 @@ def _money(review: Review, amount: float) -> str:
 
 
 def _jobs(changes: Sequence[Change]) -> str:
-    if len(changes) > _MOST_NAMED_JOBS:
-        return counted(len(changes), "job")
-    *others, last = (change.after.job for change in changes)
+    return _listed([change.after.job for change in changes])
+
+
+def _listed(jobs: Sequence[str]) -> str:
+    if len(jobs) > _MOST_NAMED_JOBS:
+        return counted(len(jobs), "job")
+    *others, last = jobs
     return f"{', '.join(others)} and {last}" if others else last
 
 

@@ -45,7 +45,7 @@ def check(
     run = open_run(path, fetch_label=fetch_label)
     print_notices(run.notices)
     diagnosis = diagnose(run)
-    results = []
+    results = [(False, "the job hangs, or lost a worker.")] * diagnosis.is_stopped
     if max_wait is not None:
         results.append(_wait(run, diagnosis, max_wait))
     if baseline is not None and max_slowdown is not None:

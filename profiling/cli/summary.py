@@ -43,9 +43,10 @@ def summary(
     if told and not wording.hang_sentence(diagnosis):
         print_text(told)
     if len(run.devices) > 1:
-        print_text(
-            cluster_sentence(run, diagnosis).removeprefix(wording.sentence(diagnosis)).strip()
-        )
+        text = cluster_sentence(run, diagnosis)
+        if diagnosis.top is not None:
+            text = text.removeprefix(finding_title(diagnosis.top))
+        print_text(text.strip())
     _print_figures(run, diagnosis, devices)
     for position, finding in enumerate(diagnosis.findings, start=1):
         print()

@@ -155,8 +155,10 @@ def _evidence(view: View, finding: Finding) -> str:
             f'<p title="{escape(line.file)}"><b>Hot line</b> {escape(place_of(line))} in '
             f"{escape(line.function)}: <b>{whole_percent(line.share)}</b></p>{source_html(line)}"
         )
-    if finding.cause == "input":
+    if finding.cause == "input" and finding.pattern != "warm_up":
         html += worker_time_html(finding.device, finding.loader, view.step_range is not None)
+    if html and finding.device.id != view.device.id:
+        html = f"<p><b>On {escape(wording.device_names([finding.device]))}</b></p>{html}"
     return html
 
 

@@ -109,6 +109,7 @@ class Attribution:
     run: Run
     steps: Steps = field(repr=False)  # all devices' in one table
     is_main: Flags = field(repr=False)
+    step_range: StepRange | None = None
 
     @cached_property
     def lockstep(self) -> Team | None:
@@ -298,7 +299,7 @@ def attribute(run: Run, step_range: StepRange | None = None) -> Attribution:
     if step_range is not None:
         inside = (steps.numbers >= step_range[0]) & (steps.numbers <= step_range[1])
         steps, is_main = Steps(None, steps.table[inside]), is_main[inside]
-    return Attribution(run, steps, is_main)
+    return Attribution(run, steps, is_main, step_range)
 
 
 def lower_median(grid: Grid) -> Grid:

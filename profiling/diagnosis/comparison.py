@@ -39,6 +39,7 @@ class Side:
     is_empty: Floats | None  # per batch, 1 or 0
     is_full: Floats | None
     findings: tuple[Finding, ...]
+    is_stopped: bool  # it hangs, or lost a worker
     samples_per_step: float | None  # as recorded: of the device, or of the whole job
 
     @property
@@ -115,14 +116,12 @@ def side_of(run: Run, diagnosis: Diagnosis, device_id: int | None = None) -> Sid
     steps = Steps(None, attribution.steps.table.iloc[rows[running]])
     if not steps.wall_ms > 0:
         raise ProfileError(f"{run.name}: device {device.id} has no steps to compare.")
-    # What follows the last step happens once, however long the run is.
-    step_ms = steps.duration_ms + (0.0 if steps.gap_ms is None else steps.gap_ms)
     parts_ms = {
         part: time_ms[running]
-        * np.divide(step_ms, steps.span_ms, out=0 * step_ms, where=step_ms > 0)
         for part, time_ms in attribution.parts(device.id)[1].items()
         if part[1] in steps.parts or time_ms[running].any()
     }
+    step_ms, parts_ms, wait_ms = _without_what_happens_once(steps, parts_ms)
 
     batches = batches_of(device, None, (int(steps.numbers.min()), int(steps.numbers.max())))
     level, capacity = column(batches, "level"), column(batches, "capacity")
@@ -144,7 +143,7 @@ def side_of(run: Run, diagnosis: Diagnosis, device_id: int | None = None) -> Sid
         parts_ms=parts_ms,
         sees_accelerator=steps.sees_accelerator,
         tells_activities=diagnosis.timings[device.id].activities["training"] is not None,
-        wait_ms=steps.wait_ms,
+        wait_ms=wait_ms,
         is_empty=None if level is None else (level == 0)[known].astype(np.float64),
         is_full=(
             None
@@ -152,6 +151,7 @@ def side_of(run: Run, diagnosis: Diagnosis, device_id: int | None = None) -> Sid
             else (level >= capacity)[known].astype(np.float64)
         ),
         findings=tuple(f for f in diagnosis.losses if device_id is None or f.concerns(device_id)),
+        is_stopped=diagnosis.is_stopped,
         samples_per_step=None if samples is None else float(np.nanmean(samples)) * devices or None,
     )
 
@@ -179,6 +179,32 @@ def compare(before: Side, after: Side) -> Comparison:
         new=groups["new"],
         undecided=groups["undecided"],
     )
+
+
+def _without_what_happens_once(
+    steps: Steps, parts_ms: dict[Part, Floats]
+) -> tuple[Floats, dict[Part, Floats], Floats | None]:
+    """Step times, parts and waits. What follows the last step stays only if its like recurs."""
+    tail_ms = steps.known("tail_ms")
+    if tail_ms is None or any(marks[:-1].any() for marks in _marked_pauses(steps)):
+        return steps.span_ms, parts_ms, steps.wait_ms
+
+    def kept(removed_ms: Floats, of_ms: Floats) -> Floats:
+        return np.asarray(1 - np.divide(removed_ms, of_ms, out=0 * of_ms, where=of_ms > 0))
+
+    pauses = (time_ms for part, time_ms in parts_ms.items() if part[0] != "training")
+    pause_ms = sum(pauses, start=0 * tail_ms)
+    in_tail_ms = np.minimum(tail_ms, pause_ms)
+    of_pauses = kept(in_tail_ms, pause_ms)
+    of_training = kept(tail_ms - in_tail_ms, steps.span_ms - pause_ms)
+    parts_ms = {
+        part: time_ms * (of_training if part[0] == "training" else of_pauses)
+        for part, time_ms in parts_ms.items()
+    }
+    wait_ms, evaluation_ms = steps.wait_ms, steps.known("evaluation_wait_ms")
+    if wait_ms is not None and evaluation_ms is not None:
+        wait_ms = wait_ms - evaluation_ms * (1 - of_pauses)
+    return steps.span_ms - tail_ms, parts_ms, wait_ms
 
 
 def _marked_pauses(steps: Steps) -> list[Flags]:
@@ -231,7 +257,7 @@ def _sorted_findings(before: Side, after: Side, scale: float) -> dict[str, list[
 
 
 def _could_show(side: Side, seen_in: Side, finding: Finding) -> bool:
-    if finding.activity != "training" and not side.tells_activities:
+    if side.is_stopped or (finding.activity != "training" and not side.tells_activities):
         return False
     if finding.cause == "compute" and side.sees_accelerator != seen_in.sees_accelerator:
         return False

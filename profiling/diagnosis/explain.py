@@ -58,7 +58,7 @@ class Diagnosis:
 
     @property
     def verdict(self) -> Verdict:
-        if self.hang or self.killed:
+        if self.is_stopped:
             return "input"
         if self.top is not None:
             return self.top.cause
@@ -71,6 +71,10 @@ class Diagnosis:
     @cached_property
     def killed(self) -> Hang | None:
         return _stop(self.run, "killed")
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self.hang or self.killed)
 
     @cached_property
     def timings(self) -> dict[int, Timing]:
@@ -90,7 +94,7 @@ class Diagnosis:
     def severe(self) -> bool:
         top = self.top
         costly = top is not None and top.running_share >= thresholds.SEVERE_SHARE
-        return bool(self.hang or self.killed) or (costly and not self.tentative)
+        return self.is_stopped or (costly and not self.tentative)
 
     @property
     def tone(self) -> Tone:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..analysis.operators import bottleneck_operator
 from ..analysis.stacks import HotLine, hot_lines, samples
-from ..analysis.steps import Activity, Cause, Steps, timed_steps
+from ..analysis.steps import Activity, Cause, StepRange, Steps, timed_steps
 from ..analysis.workers import Limit, limit_of, loader_row
 from ..frameworks import loader_kind_of
 from ..model import Device, Ints, Run, column
@@ -42,6 +42,7 @@ class Finding:
     running_share: float  # of wall time after warm-up: what it costs as the job goes on
     upper_bound: bool  # host time, of which the accelerator may hide some
     devices_slowed: int
+    step_range: StepRange | None = None  # that was diagnosed
 
     @property
     def pattern(self) -> Pattern | None:
@@ -150,6 +151,8 @@ class Finding:
         in_turn = self.cause == "input" and self.pattern == "periodic"
         in_turn &= self.loader_settings.get("workers") != 0
         steps = None if all_along or in_turn or self.activity != "training" else self.steps
+        if steps is None and self.step_range is not None:
+            steps = self.device_steps.between(self.step_range).numbers
         if self.cause == "input":
             sampled = samples(device, steps, None, self.loader, "loader", in_workers=True)
             if sampled is None:
@@ -159,6 +162,8 @@ class Finding:
             sampled = samples(device, steps, self.activity, None, place, in_workers=False)
             if sampled is not None:
                 sampled = sampled[~sampled["place"].isin(("loader", "collective"))]
+        if sampled is None or sampled["time_ms"].sum() < thresholds.LEAST_SAMPLED_MS:
+            return ()
         return tuple(hot_lines(device, sampled))
 
     @cached_property
@@ -280,6 +285,7 @@ def _finding(attribution: Attribution, team: Team, loss: Loss, devices_slowed: i
         running_share=loss.lost_ms / running_ms,
         upper_bound=attribution.is_bound(loss.at_fault[0], (loss.activity, loss.cause)),
         devices_slowed=devices_slowed,
+        step_range=attribution.step_range,
     )
 
 

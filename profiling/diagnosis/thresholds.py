@@ -11,6 +11,7 @@ STEPS_FOR_A_VERDICT = 5
 STEPS_FOR_A_PATTERN = 12
 REPEATS = 3  # from here on it is no chance
 MOSTLY = 0.8
+LEAST_SAMPLED_MS = 100  # five early samples; a hot line from fewer is chance
 
 # Taking a finished batch from a worker process
 LONGEST_HAND_OVER_MS = (2.0, 4.0, 10.0)  # at an empty queue, an unknown one, a half-full one

@@ -94,7 +94,10 @@ def what_was_run() -> dict[str, str | None]:
         folder = str(Path.cwd())
         script = getattr(main, "__file__", None)
         script = script and str(Path(script).absolute())
-    return {"script": module.removesuffix(".__main__") if module else script, "folder": folder}
+    script = module.removesuffix(".__main__") if module else script
+    # Arguments may hold secrets, so only whether two commands are the same is kept.
+    command = script and _digest(repr([script, folder, sys.argv[1:]]))
+    return {"script": script, "folder": folder, "command": command}
 
 
 def claim_start(options: Options, job: Job) -> Path:

@@ -11,6 +11,7 @@ from typing import Any
 from . import places, timing
 from .files import Options, warn_once
 from .loaders import Origin
+from .session import STATE
 
 # Tracing slows each call a little, so it gives up on a `def` that the script does not reach.
 MAX_TRACED_CALLS = 30_000_000
@@ -95,7 +96,10 @@ def _definitions(outer: CodeType, dotted: str) -> Iterator[tuple[CodeType, CodeT
 
 
 def _is_named(dotted: str, name: str) -> bool:
-    return f".{dotted}".endswith(f".{name}")
+    """Also notes the name as found."""
+    if is_named := f".{dotted}".endswith(f".{name}"):
+        STATE.found_fetches.add(name)
+    return is_named
 
 
 def _timed(function: Any, options: Options) -> Any:

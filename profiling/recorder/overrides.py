@@ -32,6 +32,10 @@ _APPLIED_MARK = "_stallscope_tuned"
 _fetch_numbers = itertools.count()
 
 
+def changes_settings() -> bool:
+    return IN_TRIAL and bool(json.loads(Path(_FOLDER, SETTINGS).read_text(encoding="utf-8")))
+
+
 def apply(loader: Any, name: str) -> None:
     """Gives a DataLoader this trial's settings. Call it whenever one is to make an iterator."""
     if not IN_TRIAL:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CodeType
 from typing import Any
 
+from . import places
 from .files import UNKNOWN, reraise_if_signalled, warn_once
 
 _KINDS = (
@@ -145,7 +146,7 @@ def _describe_data_loader(loader: object) -> dict[str, Any]:
 def _shards(dataset: object, start_worker: object) -> bool | None:
     """True if its code asks which of how many workers it runs in. It may do so out of sight."""
     kinds = type(dataset).__mro__
-    if any(kind.__module__.partition(".")[0] in _SHARDING_LIBRARIES for kind in kinds):
+    if any(map(_is_of_a_sharding_library, kinds)):
         return True
     stages = getattr(dataset, "__dict__", {}).get("pipeline")  # WebDataset's
     if isinstance(stages, list) and any(
@@ -158,6 +159,13 @@ def _shards(dataset: object, start_worker: object) -> bool | None:
         if isinstance(code, CodeType) and {"get_worker_info", "num_workers"} <= {*code.co_names}:
             return True
     return None
+
+
+def _is_of_a_sharding_library(kind: type) -> bool:
+    """Many projects have a `datasets.py` of their own."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or "<none>"
+    is_named = kind.__module__.partition(".")[0] in _SHARDING_LIBRARIES
+    return is_named and not places.is_own(file, kind.__module__)
 
 
 def _describe_grain(dataset: object) -> dict[str, Any]:

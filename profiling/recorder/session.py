@@ -14,7 +14,7 @@ from time import perf_counter_ns
 from types import FrameType
 from typing import Any, Optional
 
-from . import job, places, system
+from . import job, overrides, places, system
 from .accelerator import TimingEvents, accelerator_facts
 from .files import SIDE_NAME, UNKNOWN, Journal, Options, format_header, warn_once
 from .gc_pauses import GcPauses
@@ -146,8 +146,11 @@ class Recording:
 
     def finish(self) -> None:
         self._gc_pauses.stop()
-        now_us = self.journal.now_us()
-        if not self.journal.close(EXIT_WAIT_S, event="end", at_us=now_us, reason="exit"):
+        end: dict[str, Any] = {"at_us": self.journal.now_us(), "reason": "exit"}
+        # A prompt also keeps the errors that it has outlived.
+        if isinstance(getattr(sys, "last_value", None), Exception) and not hasattr(sys, "ps1"):
+            end["detail"] = type(sys.last_value).__name__
+        if not self.journal.close(EXIT_WAIT_S, event="end", **end):
             warn_once("exit", "the disk does not answer, so the last steps are not recorded.")
 
     def withdraw_if_only_a_look(self) -> None:
@@ -164,6 +167,7 @@ class Recording:
             **{key: getattr(self.job, key) for key in ("rank", "world_size", "host", "job_id")},
             "pid": os.getpid(),
             **job.what_was_run(),
+            "trial": overrides.changes_settings(),
             "python": platform.python_version(),
             "source": self.options.source,
             "accelerator_events": self.options.accelerator_events,
@@ -348,6 +352,7 @@ class State:
         self.recordings: dict[Path, Recording] = {}
         self.current: Recording | None = None
         self.in_worker = False
+        self.found_fetches: set[str] = set()  # of the names given with --fetch
 
     def recording_for(self, loader: Loader) -> Recording | None:
         """Begins one if need be. None if it has stopped."""
@@ -388,6 +393,8 @@ class State:
     def _finish(self) -> None:
         for recording in list(self.recordings.values()):
             recording.finish()
+            for name in {*recording.options.fetch} - self.found_fetches:
+                warn_once(f"fetch {name}", f"--fetch {name}: no function of that name was found.")
 
 
 STATE = State()

@@ -17,6 +17,16 @@ def source_name(comparison: Comparison, source: str) -> str:
 
 
 def comparison_sentence(comparison: Comparison) -> str:
+    sides = {"A": comparison.before, "B": comparison.after}
+    warnings = (
+        f"{name} hangs or lost a worker, and only its steps until then count. "
+        for name, side in sides.items()
+        if side.is_stopped
+    )
+    return "".join(warnings) + _outcome(comparison)
+
+
+def _outcome(comparison: Comparison) -> str:
     sides = (comparison.before, comparison.after)
     before_ms, after_ms = (float(side.step_ms.mean()) for side in sides)
     times = f"a step takes {duration(after_ms)} in B and {duration(before_ms)} in A"

@@ -67,6 +67,8 @@ def will_not_help(finding: Finding) -> str:
             "shards": "they would have no shard to read",
             "hand_over": "the batches are ready already",
         }.get(limit.kind if limit else "", "the replay gains nothing from them")
+        if finding.loader_settings.get("iterable") and not finding.loader_settings.get("shards"):
+            why = "until the dataset is split among them, they would only repeat the data"
         return f"More workers: {why}."
     if finding.activity == "evaluation":
         return "Tuning the training loader: this wait is the evaluation's."
@@ -78,8 +80,11 @@ def will_not_help(finding: Finding) -> str:
 
 
 def how_to_record_waits(device: Device) -> str:
-    if device.facts.workers is not None:  # only a recording knows them
-        return "Record the wait: wrap what the training loop itself iterates in `record()`."
+    if device.facts.workers is not None or device.facts.script:  # only a recording knows them
+        return (
+            "Record the wait: wrap what the training loop itself iterates in `record()`, or name "
+            "the function that it calls with `--fetch`."
+        )
     return f"Record the wait. {framework_of(device.facts).cure('record_waits')}"
 
 
@@ -110,6 +115,7 @@ def _input(finding: Finding, words: Framework) -> str:
             "affinity": "Widen the job's CPU affinity (`taskset`, `os.sched_setaffinity` or the "
             "scheduler's binding)",
             "quota": "Raise the container's CPU quota",
+            "neighbours": "Stop or move the other programs on this machine",
             "threads": words.cure("threads").removesuffix("."),
             None: "Give the job more cores",
         }[limit.because]
@@ -122,7 +128,10 @@ def _input(finding: Finding, words: Framework) -> str:
         )
     match finding.pattern:
         case "epoch_start" if settings.get("workers") == 0 or settings.get("persistent_workers"):
-            return "Move per-epoch set-up, such as opening files, out of the dataset and sampler."
+            advice = "Move per-epoch set-up, such as opening files, out of the dataset and sampler."
+            if finding.gain is None:
+                return advice
+            return f"{advice} Otherwise: {_lowered(_loader_setting(finding, words, cheaper))}"
         case "epoch_start":
             return words.cure("keep_workers")
         case "cold_start":

@@ -1,8 +1,8 @@
 """A finding in words: who loses how much time and to what, why, where, and the evidence."""
 
-from ..analysis.figures import device_queue_counts
+from ..analysis.figures import QueueCounts, batches_of, device_queue_counts
 from ..analysis.operators import input_use
-from ..analysis.steps import rows_between
+from ..analysis.steps import StepRange, rows_between
 from ..diagnosis import Finding, thresholds
 from ..model import Device, column
 from ..quantities import counted, duration, id_ranges, number, ordinal, percent, whole_percent
@@ -98,11 +98,16 @@ def reason(finding: Finding) -> str:
     return f"{why}. {where}" if why else where
 
 
-def empty_queue(device: Device) -> str:
-    queue = device_queue_counts(device.batches)
+def empty_queue(device: Device, step_range: StepRange | None = None) -> str:
+    queue = _queue(device, step_range)
     if queue is None or queue.batches < thresholds.STEPS_FOR_A_VERDICT:
         return ""
     return f"the device queue is empty for {queue.empty:,} of {queue.batches:,} batches"
+
+
+def _queue(device: Device, step_range: StepRange | None) -> QueueCounts | None:
+    batches = device.batches if step_range is None else batches_of(device, None, step_range)
+    return device_queue_counts(batches)
 
 
 def _start(finding: Finding) -> str:
@@ -265,6 +270,7 @@ def _limit(finding: Finding) -> str:
         "affinity": f": the job's CPU affinity allows {facts.affinity_cores} of the machine's "
         f"{facts.host_cores} cores",
         "quota": f": the container's CPU quota is {facts.quota_cores or 0:g}, and it is throttled",
+        "neighbours": ": other programs are using them",
         "threads": ": each starts threads of its own",
         None: f": this rank has {facts.cores} to use" if facts.cores else "",
     }[limit.because]
@@ -361,13 +367,13 @@ def _support(finding: Finding) -> list[str]:
     if finding.operator is not None:
         clauses.append(_operator(device, finding.operator))
     elif cause == "transfer" or (finding.limit and finding.limit.kind == "hand_over"):
-        if queue := device_queue_counts(device.batches):
+        if queue := _queue(device, finding.step_range):
             clauses.append(f"the device queue holds {queue.mean_level:.1f} batches on average")
     elif cause == "input" and finding.activity == "training":
-        queue = device_queue_counts(device.batches)
+        queue = _queue(device, finding.step_range)
         # Batches that arrive out of order fill a queue whose next batch is missing.
         if queue is not None and 2 * queue.empty >= len(finding.steps):
-            clauses.append(empty_queue(device))
+            clauses.append(empty_queue(device, finding.step_range))
     if cause == "idle":
         clauses += _idle_support(finding)
     if finding.upper_bound:
@@ -390,7 +396,7 @@ def _idle_support(finding: Finding) -> list[str]:
         clauses.append(f"the host spends {whole_percent(share)} of it in `{as_text(name)}`")
     if finding.device_steps.wait_ms is None and not finding.idle_is_explained:
         unknown = "the cause was not recorded: it may be data or other host work"
-        clauses.append(empty_queue(finding.device) or unknown)
+        clauses.append(empty_queue(finding.device, finding.step_range) or unknown)
     return clauses
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from pathlib import PurePath
 
 from ..diagnosis.replay import Judgement, Prediction, Remark
 from ..quantities import counted, duration, number, whole_percent
@@ -36,7 +37,7 @@ _SENTENCES = {
     "past_cores": "This rank has {cores} for {workers}. More workers than cores help only if "
     "loading mostly waits for storage.",
     "busy_host": "The host's CPU was {share} busy, which leaves little room for more workers.",
-    "no_free_core": "The workers are already short of cores, so more of them gain nothing.",
+    "no_free_core": "The loading is already short of cores, so more workers gain nothing.",
     "no_free_shard": "The data gives work to only {busy} of the {workers}, so more of them gain "
     "nothing.",
     "repeats_data": "The dataset is an iterable that is not known to split its data among "
@@ -110,7 +111,10 @@ def recommendation(judgement: Judgement) -> str | None:
 
 
 def which_loader(settings: Mapping[str, object]) -> str:
-    return f"This is for the {settings.get('activity')} loader, {settings.get('name')}."
+    which = settings.get("name")
+    if "file" in settings and "line" in settings:
+        which = f"made at {PurePath(str(settings['file'])).name}:{float(str(settings['line'])):.0f}"
+    return f"This is for the {settings.get('activity')} loader, {which}."
 
 
 def _change(prediction: Prediction) -> str:

@@ -70,7 +70,7 @@ def conclusion(tuning: Tuning) -> list[str]:
     lines = _gain(tuning) if tuning.outcome == "gain" else [_no_change(tuning)]
     diagnosis = tuning.chosen.diagnosis
     if diagnosis is not None and tuning.outcome != "healthy" and (top := diagnosis.top):
-        lines += ["", ("After that: " if tuning.outcome == "gain" else "") + sentence(diagnosis)]
+        lines += ["", ("This remains. " if tuning.outcome == "gain" else "") + sentence(diagnosis)]
         for hot in top.hot_lines[:1]:
             place = line_name(hot.file, hot.line)
             if place not in lines[-1]:
@@ -123,6 +123,11 @@ def _gain(tuning: Tuning) -> list[str]:
         lines.append("Remove the loader's prefetch, persistence and timeout, which need workers.")
     if "num_workers" in names:
         lines.append("Another worker count changes the random numbers that are drawn in workers.")
+    if any(row.get("iterable") and "num_workers" in own for row, own in changed):
+        lines.append(
+            "The dataset is an iterable whose code seems to split its data among workers. Check "
+            "that it does: otherwise this gain is only repeated data."
+        )
     if "persistent_workers" in names:
         lines.append("Workers that are kept do not see changes made to the dataset between epochs.")
     return lines if lines[-1] else lines[:-1]

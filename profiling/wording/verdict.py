@@ -145,6 +145,8 @@ def cluster_sentence(run: Run, diagnosis: Diagnosis, show_hosts: bool = True) ->
             f"There are too few steps to name a straggler: {noun}s start profiling at "
             "different times."
         )
+    elif not diagnosis.step_count:
+        told.append(f"Without a whole step, whether a {noun} holds the others up is unknown.")
     elif team is not None and sees_lateness:
         told.append(f"No {noun} holds the others up.")
     elif team is not None:

@@ -139,7 +139,7 @@ def test_source_is_kept_unless_refused(record, tmp_path, options, kept):
 
 
 def test_a_loader_that_the_script_records_is_recorded_once(record, tmp_path):
-    code = f"""import sys; sys.path.append("{ROOT}")
+    code = f"""import sys; sys.path.insert(0, "{ROOT}")
 from profiling import record
 from torch.utils.data import DataLoader
 list(record(DataLoader("abc"), "{tmp_path / "out"}"))

@@ -12,7 +12,7 @@ from .roles import takes_turns, training_loaders
 from .timeline import Spans
 
 _WITHOUT_GRADIENTS, IN_BACKGROUND = 1, 2  # a fetch's flags
-_FEWEST_UNUSED = 8  # batches of an epoch without an update; fewer are a look at the data
+_FEWEST_UNUSED = 8  # batches without an update; fewer, of an unfinished epoch, are a look at it
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,9 @@ def _is_evaluation(log: Log, fetches: Table, spans: Spans, updates_ns: Ints) -> 
     site = sites(log, loader)[loader] if not len(updates_ns) else loader
     uses, use = np.unique(site * 2 + (hinted | (told == 1)), return_inverse=True)
     if len(updates_ns):
-        evaluation = _without_updates(use, uses % 2 == 1, epoch, spans, updates_ns)
+        ends = log["epoch_end"]
+        ended = _epoch_of(epochs, ends.ints("loader"), ends.ns("start_us"))
+        evaluation = _without_updates(use, uses % 2 == 1, epoch, ended, spans, updates_ns)
     else:
         sizes = [int(fetches["samples"][use == index].max()) for index in range(len(uses))]
         training = training_loaders(
@@ -126,9 +128,9 @@ def _is_evaluation(log: Log, fetches: Table, spans: Spans, updates_ns: Ints) -> 
 
 
 def _without_updates(
-    use: Ints, hinted: Flags, epoch: Ints, spans: Spans, updates_ns: Ints
+    use: Ints, hinted: Flags, epoch: Ints, ended: Ints, spans: Spans, updates_ns: Ints
 ) -> Flags:
-    """The fetches that no update follows."""
+    """The fetches that no update follows. `ended` are the epochs that were read to their end."""
     step = np.searchsorted(updates_ns, spans.start, "right")
     ends_step = np.append(step[1:] > step[:-1], step[-1] < len(updates_ns))
     ends_visit = ends_step | np.append(use[1:] != use[:-1], False)
@@ -143,7 +145,8 @@ def _without_updates(
         trains[index] = takes_turns(turns) and len(turns) <= 2 * usual * len(np.unique(turns))
     # The training loader, too, may be gone through for a score or for statistics.
     sizes = np.bincount(epoch + 1)
-    unused = (np.bincount(epoch + 1, ends_step) == 0) & (sizes >= max(_FEWEST_UNUSED, 2 * usual))
+    is_pass = (sizes >= _FEWEST_UNUSED) | np.isin(np.arange(len(sizes)), ended + 1)
+    unused = (np.bincount(epoch + 1, ends_step) == 0) & is_pass & (sizes >= 2 * usual)
     is_main = np.bincount(use, ends_step)[use] > 0
     evaluation: Flags = ~trains[use] | (unused[epoch + 1] & is_main & (epoch >= 0) & (step > 0))
     return evaluation

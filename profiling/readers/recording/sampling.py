@@ -1,5 +1,7 @@
 """What a version 2 recording sampled: stacks, the workers' time, and where a job stopped."""
 
+from pathlib import PureWindowsPath
+
 import numpy as np
 import pandas as pd
 
@@ -150,8 +152,11 @@ def source_table(log: Log) -> pd.DataFrame | None:
     return pd.DataFrame(rows, columns=["file", "line", "text"]) if rows else None
 
 
-def worker_table(log: Log, ids: LoaderIds) -> pd.DataFrame | None:
+def worker_table(log: Log, ids: LoaderIds, only_during: Calls | None) -> pd.DataFrame | None:
+    """`only_during` keeps a hang from passing for what the workers did in the steps before it."""
     times = log["worker_time"]
+    if only_during is not None:
+        times = times.where(times.ns("end_us") <= only_during.end.max(initial=0))
     times = times.where(ids(times.ints("loader")) >= 0)
     if len(times) == 0:
         return None
@@ -210,6 +215,34 @@ def stop_table(log: Log, calls: Calls, waits_ms: Floats, ids: LoaderIds) -> pd.D
     return known_columns(rows).astype({"since_s": float}) if rows else None
 
 
+def stuck_outside_fetches(log: Log, calls: Calls) -> tuple[float, str] | None:
+    """For how many seconds an unfinished job's loop has stood in one line of its own, and which."""
+    samples = log["samples"]
+    if log.end is not None or len(calls) < 2 or len(samples) == 0:
+        return None
+    last_us = samples["at_us"].max()
+    longest_us = np.diff(calls.start).max() / 1e3
+    least_us = max(1e6 * _HANG_AT_START_S, _HANG_FACTOR * longest_us)
+    since_us = last_us - calls.end.max() / 1e3
+    frames = samples.ints("frame")[samples["at_us"] > last_us - least_us / 2]
+    if since_us < least_us:
+        return None
+    (own, place), *others = (_place(log, frame) for frame in np.unique(frames).tolist())
+    if not own or any(other != (own, place) for other in others):
+        return None
+    return since_us / 1e6, f"{PureWindowsPath(str(place['file'])).name}:{place['line']}"
+
+
+def _place(log: Log, frame: int) -> tuple[bool, dict[str, object]]:
+    """The innermost of the user's own lines in the frame's stack, or else the innermost."""
+    keys, stack = list(log.frames), []
+    while frame >= 0:
+        frame, (file, function, _, own), line = keys[frame]
+        place: dict[str, object] = {"file": file, "line": line, "function": function}
+        stack.append((bool(own), place))
+    return max(stack, key=lambda entry: entry[0], default=(False, {}))
+
+
 def _of_worker(table: Table, loader: float, worker: float, rows: Flags) -> Table:
     return table.where(rows & (table["loader"] == loader) & (table["worker"] == worker))
 
@@ -248,17 +281,10 @@ def _stop(
     frames: Ints,
     ids: LoaderIds,
 ) -> dict[str, object]:
-    """Its line is the innermost of the user's own in the frame's stack, or else the innermost."""
-    keys, stack = list(log.frames), []
-    frame = int(frames[0]) if len(frames) else -1
-    while frame >= 0:
-        frame, (file, function, _, own), line = keys[frame]
-        stack.append((own, {"file": file, "line": line, "function": function}))
-    place = next((place for own, place in stack if own), stack[0][1] if stack else {})
     return {
         "kind": kind,
         "loader": ids.ids.get(int(loader)),
         "worker": None if worker is None else int(worker),
         "since_s": max(since_us, 0) / 1e6,
-        **place,
+        **_place(log, int(frames[0]) if len(frames) else -1)[1],
     }

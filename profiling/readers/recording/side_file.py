@@ -51,6 +51,8 @@ class Header(msgspec.Struct):
     pid: Count | None = None
     job_id: str | None = None
     script: str | None = None
+    command: str | None = None
+    trial: bool | None = None
     # Version 1 only:
     cores: Count | None = None
     framework: str | None = None

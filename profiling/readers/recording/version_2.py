@@ -8,7 +8,7 @@ import pandas as pd
 from ...errors import ProfileError
 from ...model import Device, Facts, Floats
 from ...notices import Notice
-from ...quantities import counted
+from ...quantities import counted, duration
 from ..contract import Part, Reading, ReadOptions
 from ..tree import File
 from . import activities, sampling
@@ -61,7 +61,7 @@ def read_part(part: Part, options: ReadOptions) -> Reading:
         id=part.device_id,
         facts=_facts(log, loop, main),
         loaders=_loader_table(loaders, ids),
-        workers=sampling.worker_table(log, ids),
+        workers=sampling.worker_table(log, ids, None if stops is None else calls),
         frames=sampling.frame_table(log),
         sources=sampling.source_table(log),
         stops=stops,
@@ -87,7 +87,10 @@ def read_part(part: Part, options: ReadOptions) -> Reading:
     if in_background or (len(loop.first) and calls.kind[loop.first[0]] == UPDATE):
         why = log.facts.wait_unknown_because or (IN_BACKGROUND if in_background else _NO_LOADER)
         device = _without_waits(device, why)
-    return Reading((device,), tuple(_notices(part, file, log, follow=options.follow)))
+    notices = _notices(part, file, log, follow=options.follow)
+    if stops is None and (stuck := sampling.stuck_outside_fetches(log, calls)):
+        notices.insert(0, _stuck_notice(part.device_id, *stuck))
+    return Reading((device,), tuple(notices))
 
 
 def _recent_part(log: Log) -> Log:
@@ -224,6 +227,8 @@ def _facts(log: Log, loop: Loop, main: LoaderFacts) -> Facts:
         loader_kind=main.kind,
         parallel_library=job.parallel_library,
         script=header.script,
+        command=header.command,
+        is_trial=header.trial,
         rank=header.rank,
         world_size=header.world_size,
         host=header.host,
@@ -248,6 +253,12 @@ def _facts(log: Log, loop: Loop, main: LoaderFacts) -> Facts:
     )
 
 
+def _stuck_notice(device: int, since_s: float, place: str) -> Notice:
+    """No verdict, since a job may also have finished training and gone on to something else."""
+    text = f"Device {device} has made no step for {duration(1000 * since_s)}, and may hang"
+    return Notice("cut_off", f"{text}: its loop is in {place}. The figures cover the time before.")
+
+
 def _notices(part: Part, file: File, log: Log, *, follow: bool) -> list[Notice]:
     notices = [] if log.since_us is None else [_RECENT_PART]
     if log.header is None:
@@ -263,6 +274,9 @@ def _notices(part: Part, file: File, log: Log, *, follow: bool) -> list[Notice]:
         notices.append(
             Notice("cut_off", f"{file.label}: {text}. The figures cover the time before.")
         )
+    elif log.end is not None and log.end.detail:
+        text = f"The job crashed with {log.end.detail}. The figures cover the time before."
+        notices.append(Notice("cut_off", text))
     elif part.hints.get("could_not_write"):
         notices.append(_COULD_NOT_WRITE)
     elif log.end is None and not follow:
