@@ -52,3 +52,11 @@ def test_a_call_is_named_as_its_line_names_it(text, call):
     device = Device(id=0, frames=FRAMES, stacks=STACKS, sources=sources)
 
     assert hot_lines(device, samples(device))[0].call == call
+
+
+def test_a_private_function_is_named_by_the_lines_only_call():
+    frames = FRAMES.replace({"function": {"loads": "_call_impl"}})
+    sources = pd.DataFrame({"file": "train.py", "line": [20], "text": ["y = self.layers(x)"]})
+    device = Device(id=0, frames=frames, stacks=STACKS, sources=sources)
+
+    assert hot_lines(device, samples(device))[0].call == "self.layers"

@@ -125,3 +125,18 @@ def test_a_search_finds_the_rows_with_all_its_words(search, found):
     ]
 
     assert runs(Review(rows, Choices(search=search)).rows) == found
+
+
+def test_one_command_is_one_job_and_a_trial_is_no_fix():
+    rows = [
+        row_of("before/start-001", 1, 0.5, command="same"),
+        row_of("tuning/start-002", 2, 0, command="same", is_trial=True),
+        row_of("other/start-001", 2, 0.1, command="other"),
+        row_of("after/start-001", 3, 0, command="same"),
+    ]
+
+    assert changes(rows[:3]) == []
+    assert [change[:3] for change in changes(rows)] == [
+        ("fixed", "before/start-001", "after/start-001")
+    ]
+    assert [row.job for row in Review(rows).latest] == ["other", "before + after"]

@@ -20,3 +20,12 @@ def test_recordings_are_compared_in_samples_a_second():
 
 def test_a_run_is_not_compared_with_itself(tmp_path):
     assert "A and B are the same" in shown(opened(write_dated_run(tmp_path, 2, 0.5), "compare"))
+
+
+def test_a_is_the_run_that_was_written_first(tmp_path):
+    write_dated_run(tmp_path / "before", 2, 0.5)
+    write_dated_run(tmp_path / "after", 3, 0)
+
+    app = opened(tmp_path, "compare")
+
+    assert [app.selectbox(f"pick_{side}").value for side in "ab"] == ["before", "after"]

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from profiling import open_run
 from tests.recorder.scripts import (
     MOCK_LOADER,
     PYTHON,
@@ -202,3 +203,15 @@ __main__.main()"""
 
     assert done.returncode == 5
     assert "nothing was recorded" in done.stderr
+
+
+def test_a_crash_is_noted_and_so_is_a_misspelt_fetch(record, tmp_path):
+    code = """from torch.utils.data import DataLoader
+def get_batch(): pass
+list(DataLoader("abc"))
+1 / 0
+"""
+    _, errors = record(code, "--fetch", "get_bacth", "--fetch", "get_batch").communicate()
+
+    assert "--fetch get_bacth: no function" in errors and "--fetch get_batch" not in errors
+    assert any("crashed with ZeroDivisionError" in n for n in open_run(tmp_path / "out").notices)

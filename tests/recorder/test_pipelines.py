@@ -1,4 +1,6 @@
+import sys
 from collections import UserDict
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -55,3 +57,11 @@ def test_an_iterable_shards_only_on_evidence(dataset, iterable, shards):
     facts = describe(DataLoader(dataset))
 
     assert (facts["iterable"], facts["shards"]) == (iterable, shards)
+
+
+@pytest.mark.parametrize(("folder", "shards"), [("/job", None), ("/env/site-packages", True)])
+def test_a_datasets_module_of_the_users_own_is_no_library(monkeypatch, folder, shards):
+    monkeypatch.setitem(sys.modules, "datasets", SimpleNamespace(__file__=f"{folder}/datasets.py"))
+    stream = type("Stream", (IterableDataset,), {"__module__": "datasets"})
+
+    assert describe(DataLoader(stream()))["shards"] == shards

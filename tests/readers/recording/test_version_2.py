@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 
-from profiling import ProfileError, open_run, summarize
+from profiling import ProfileError, open_run, summarize, wording
+from profiling.catalog import Catalog
+from profiling.catalog.review_rows import review_row
+from profiling.catalog.standings import Review
 from profiling.demo.recorded_job import Job, write_job
+from profiling.diagnosis import diagnose, side_of
 from profiling.model import TABLES
 from profiling.readers import recording
 from profiling.readers.contract import ReadOptions
@@ -424,3 +428,77 @@ def test_a_loop_that_its_workers_crowd_out_loses_that_time_to_input(
     if verdict == "input":
         assert summary["findings"][0]["limit"] == "cores"
         assert "or for a core that loader workers hold, up to 64%" in summary["sentence"]
+
+
+def test_a_hang_fails_the_gate_and_is_neither_a_fix_nor_free(cli, tmp_path):
+    for start, wait_ms in (("start-001", 20), ("start-002", 0.1)):
+        (folder := tmp_path / "job" / start).mkdir(parents=True)
+        rank = Rank(folder)
+        for _ in range(20):
+            rank.fetch(wait_ms=wait_ms), rank.update()
+        if wait_ms < 1:
+            wait_in_a_fetch(rank, 12)
+        rank.write(end=False)
+    catalog = Catalog([tmp_path / "job"])
+
+    review = Review(review_row(catalog, source) for source in catalog.sources())
+    compared = json.loads(cli("compare", folder.with_name("start-001"), folder, "--json")[1])
+
+    assert cli("check", folder, "--max-wait", 50)[0] == 1
+    assert [(row.verdict, row.loss_share) for row in review.latest] == [("stopped", None)]
+    assert review.changes == compared["findings"]["fixed"] == []
+    assert compared["sentence"].startswith("B hangs")
+
+
+@pytest.mark.parametrize(("seconds", "end", "told"), [(12, False, 1), (5, False, 0), (12, True, 0)])
+def test_a_loop_that_stands_outside_a_fetch_gets_a_notice(rank, seconds, end, told):
+    rank.train(20)
+    for _ in range(seconds):
+        rank.work(1000, HOST)
+
+    notices = rank.open(end=end).notices
+
+    assert sum("may hang: its loop is in train.py:7." in notice for notice in notices) == told
+
+
+def test_a_short_pass_without_an_update_is_evaluation_although_its_loader_trains(rank):
+    for _ in range(3):
+        rank.add("epoch_start", loader=0, **rank.work(1))
+        rank.train(10)
+        rank.evaluate(3, loader=0)
+
+    assert rank.device().iterations["samples"].tolist() == [8] * 30
+
+
+@pytest.mark.parametrize(("epochs", "wait_share"), [(1, 2 / 22.1), (3, 320 / 623)])
+def test_a_comparison_keeps_the_last_evaluation_only_if_it_recurs(rank, epochs, wait_share):
+    for _ in range(epochs):
+        rank.train(10)
+        rank.evaluate(10)
+    run = rank.open()
+
+    side = side_of(run, diagnose(run))
+
+    assert side.wait_ms.sum() / side.step_ms.sum() == pytest.approx(wait_share, abs=0.01)
+    assert sum(side.parts_ms.values()) == pytest.approx(side.step_ms)
+
+
+def test_a_slow_steps_cause_is_not_the_evaluation_before_it(rank):
+    rank.train(10)
+    rank.evaluate(10)
+    rank.fetch(), rank.update(after_ms=60)
+    rank.train(10)
+
+    slowest = summarize(rank.open())["devices"][0]["slowest"][0]
+
+    assert (slowest["iteration"], slowest["cause"]) == (11, "compute")
+
+
+def test_a_range_has_its_own_evidence_and_too_few_samples_name_no_line(tmp_path):
+    write_job(tmp_path, Job(workers=4))
+    run = open_run(tmp_path)
+
+    assert "of 40 batches" in wording.evidence(diagnose(run, (21, 60)).top)
+    assert diagnose(run, (21, 60)).top.hot_lines
+    run.devices[0].stacks["time_ms"] *= 50 / run.devices[0].stacks["time_ms"].sum()
+    assert summarize(run)["findings"][0]["hot_lines"] == []
