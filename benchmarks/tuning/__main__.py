@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import mean
 
 _JOBS = str(Path(__file__).with_name("jobs.py"))
 _WORKERS = [{"num_workers": count} for count in (0, 1, 2, 3, 4, 8, 16)]
@@ -26,7 +27,7 @@ _GRIDS = {
     "huge_batches": _WORKERS[:5],
 }
 _GRID_POINT_S = 1.5
-_CHECK_S = 3.0
+_CHECK_S, _CHECK_ROUNDS = 1.5, 4
 
 
 def main() -> None:
@@ -54,9 +55,15 @@ def _measure(name: str, python: str, output: Path) -> dict:
     grid_s = time.perf_counter() - start_s
     # The best of many short measurements is partly luck, so it is measured again.
     best = _GRIDS[name][grid.index(max(grid))]
-    before, after, at_best = _rates(python, name, _CHECK_S, [{}, tuned["settings"], best])
-    rates = {"before": before, "after": after, "at_best": at_best, "grid": grid}
-    return {"tuned": tuned, "best": best, "grid_s": grid_s, **rates}
+    rates = _check(python, name, before={}, after=tuned["settings"], at_best=best)
+    return {"tuned": tuned, "best": best, "grid_s": grid_s, "grid": grid, **rates}
+
+
+def _check(python: str, name: str, **settings: dict) -> dict[str, float]:
+    """The mean rate of each setting. They take turns, since a machine's speed drifts."""
+    distinct = list({json.dumps(own): own for own in settings.values()}.values())
+    rates = _rates(python, name, _CHECK_S, distinct * _CHECK_ROUNDS)
+    return {key: mean(rates[distinct.index(own) :: len(distinct)]) for key, own in settings.items()}
 
 
 def _rates(python: str, name: str, seconds: float, settings: list[dict]) -> list[float]:
