@@ -27,7 +27,7 @@ _GRIDS = {
     "huge_batches": _WORKERS[:5],
 }
 _GRID_POINT_S = 1.5
-_CHECK_S, _CHECK_ROUNDS = 1.5, 4
+_CHECK_S, _CHECK_ROUNDS = 1.5, 8
 
 
 def main() -> None:

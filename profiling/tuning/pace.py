@@ -18,6 +18,7 @@ _WARM_UP_BATCHES = 3
 _FEWEST_BATCHES = 6
 _ENOUGH_BATCHES = 24
 _ENOUGH_ROUNDS = 3
+_ROUNDS_FOR_AN_INTERVAL = 5
 _PRECISION = 0.02
 # A time that was seen too rarely for an interval is taken to vary by this much.
 _UNREPEATED_ERROR = 0.15
@@ -115,6 +116,10 @@ def pace_of(
     changes = (begins[:-1] | begins[1:])[window]
     kinds = (changes, ~changes & is_own[window], ~changes & ~is_own[window])
     margin_ms = math.hypot(*(_margin_of_sum(gaps_ms[kind]) for kind in kinds)) / batches
+    if cycle is None and batches >= _ROUNDS_FOR_AN_INTERVAL * unit:
+        # Batches of one round come in a burst, which is no noise.
+        rounds_s = np.diff(np.array(pulse.times_s)[own[first : first + batches + 1 : unit]])
+        margin_ms = min(margin_ms, _margin_of_sum(1000 * rounds_s) / batches)
     batch_ms = float(gaps_ms.sum()) / batches
     enough = batches >= max(_ENOUGH_BATCHES, _ENOUGH_ROUNDS * workers)
     return Pace(

@@ -28,7 +28,7 @@ class Trial:
     run: Run | None = field(repr=False)
     diagnosis: Diagnosis | None = field(repr=False)
     pace: Pace | None
-    speedup: Estimate | None  # against the baseline
+    speedup: Estimate | None  # against the baseline, over all trials of the same settings
     predicted: float | None
 
     @property

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 
 from ..analysis.estimates import Estimate
 from ..diagnosis import diagnose
@@ -26,6 +27,7 @@ _BETWEEN_STARTS = 0.02
 _BASELINE_PATIENCE_S = 120.0
 _LEAST_PATIENCE_S = 20.0
 _PATIENCE_OVER_BASELINE = 5
+_FAILED = ("crashed", "hung", "out_of_memory")
 
 
 def tune(
@@ -42,7 +44,7 @@ def tune(
     search = _Search(command, options, read, interrupts, on_progress, time.monotonic(), budget_s)
     proposal: Proposal | None = Proposal({}, None)
     while proposal is not None:
-        search.trials.append(search.measure(proposal))
+        search.trials = _with_speedups([*search.trials, search.measure(proposal)])
         proposal = next_proposal(search.trials)
         # A trial takes about as long as the last, and one that is cut short shows nothing.
         left_s = budget_s - (time.monotonic() - search.started_s)
@@ -72,12 +74,21 @@ def next_proposal(trials: Sequence[Trial]) -> Proposal | None:
     last = trials[-1]
     if last is not best and _speedup(last) < _speedup(best) * NO_GAIN:
         options += [(best, proposal) for proposal in proposals.between(best, last, baseline)]
-    failed = [trial for trial in trials if trial.status in ("crashed", "hung", "out_of_memory")]
+    failed = [trial for trial in trials if trial.status in _FAILED]
     for source, proposal in options:
         is_new = all(proposal.settings != trial.settings for trial in trials)
         if is_new and not any(_goes_as_far(proposal.settings, t.settings) for t in failed):
             predicted = proposal.predicted and proposal.predicted * _speedup(source)
             return replace(proposal, predicted=predicted)
+    return _repeat(trials, best if best is not baseline else max(trials, key=_speedup))
+
+
+def _repeat(trials: Sequence[Trial], leader: Trial) -> Proposal | None:
+    """Spare trials measure a gain again: a machine's speed drifts, and caches fill."""
+    if _speedup(leader) > NO_GAIN:
+        for trial in (trials[0], leader):
+            if sum(other.settings == trial.settings for other in trials) == 1:
+                return Proposal(trial.settings, trial.predicted)
     return None
 
 
@@ -159,7 +170,6 @@ class _Search:
                 pace = None
         if status in ("measured", "stopped"):
             status = "measured" if pace else "too_short" if status == "measured" else status
-        before = self.trials[0].pace if self.trials else None
         return Trial(
             number=number,
             settings=proposal.settings,
@@ -170,7 +180,7 @@ class _Search:
             run=run,
             diagnosis=diagnosis,
             pace=pace,
-            speedup=None if pace is None else _ratio(before, pace),
+            speedup=None,
             predicted=proposal.predicted,
         )
 
@@ -213,13 +223,24 @@ def _queue(run: Run, settings: Settings) -> tuple[int, int]:
     return workers, workers * int(own.get("prefetch_factor", row.get("prefetch_factor", 2)))
 
 
-def _ratio(before: Pace | None, after: Pace) -> Estimate:
-    if before is None:
-        return Estimate(1.0, 1.0, 1.0)
-    times = before.batch_ms, after.batch_ms
-    errors = [(time_ms.high or time_ms.value) / time_ms.value - 1 for time_ms in times]
-    ratio, margin = times[0].value / times[1].value, math.hypot(*errors, _BETWEEN_STARTS)
-    return Estimate(ratio, ratio * math.exp(-margin), ratio * math.exp(margin))
+def _with_speedups(trials: list[Trial]) -> list[Trial]:
+    """Trials of the same settings are taken together."""
+
+    def time_and_error(settings: Settings) -> tuple[float, float]:
+        own = [t.pace.batch_ms for t in trials if t.pace and t.settings == settings]
+        values = [time_ms.value for time_ms in own]
+        errors = [(time_ms.high or time_ms.value) / time_ms.value - 1 for time_ms in own]
+        spread = math.log(max(values) / min(values)) / 2
+        return fmean(values), max(math.hypot(*errors) / len(own), spread)
+
+    def speedup(settings: Settings) -> Estimate:
+        if not settings:
+            return Estimate(1.0, 1.0, 1.0)
+        (before_ms, after_ms), errors = zip(*map(time_and_error, ({}, settings)), strict=True)
+        ratio, margin = before_ms / after_ms, math.hypot(*errors, _BETWEEN_STARTS)
+        return Estimate(ratio, ratio * math.exp(-margin), ratio * math.exp(margin))
+
+    return [replace(t, speedup=speedup(t.settings)) if t.pace else t for t in trials]
 
 
 def _speedup(trial: Trial) -> float:
@@ -233,6 +254,8 @@ def _is_healthy(trial: Trial) -> bool:
 def _choice(trials: Sequence[Trial]) -> Trial:
     """The smallest setting that is as good as the best, if its gain is clear of the noise."""
     gains = [t for t in trials if t.speedup and (t.speedup.low or 0) > 1 and _speedup(t) > NO_GAIN]
+    failed = [trial.settings for trial in trials if trial.status in _FAILED]
+    gains = [trial for trial in gains if trial.settings not in failed]
     if not gains:
         return trials[0]
     best = max(map(_speedup, gains))

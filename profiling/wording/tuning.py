@@ -43,7 +43,7 @@ def trial_line(tuning: Tuning, trial: Trial) -> str:
     if trial.pace is None or trial.speedup is None:
         return f"{start}: {_FAILURES[trial.status]}{_last_words(trial)}. Its output: {trial.log}"
     rate = f"{start}: {number(1000 / trial.pace.batch_ms.value)} batches a second"
-    if trial.number == 1:
+    if not trial.settings:
         return f"{rate}."
     predicted = "" if trial.predicted is None else f", predicted {trial.predicted:.2f}×"
     return f"{rate}, {trial.speedup.value:.2f}×{predicted}."

@@ -25,6 +25,15 @@ def test_warm_up_and_prefetched_batches_are_left_out():
     assert pace_of(pulse_of(("train", [5000] + [10] * 12)), 4, 8, in_cycles=None) is None
 
 
+def test_the_burst_in_which_many_workers_deliver_is_not_taken_for_noise():
+    noise_ms = np.random.default_rng(0).normal(0, 3, 9)
+    rounds = [gap_ms for extra_ms in noise_ms for gap_ms in [490 + extra_ms] + [10] * 11]
+
+    pace = pace_of(pulse_of(("train", rounds)), 12, 24, in_cycles=None)
+
+    assert pace.is_precise and pace.batch_ms.low < 50 < pace.batch_ms.high
+
+
 def test_a_noisy_job_takes_longer_to_be_known():
     gaps_ms = np.random.default_rng(0).normal(100, 20, 2000)
 

@@ -77,8 +77,8 @@ def test_trainers_loaders_share_one_setting_in_its_own_words(tuned):
 
     lines = conclusion(tuning)
     assert lines[2:4] == ["In TrainingArguments:", "    dataloader_num_workers=6,"]
-    for trial in tuning.trials[1:]:
-        assert len({own["num_workers"] for own in trial.settings.values()}) == 1
+    counts = [{own["num_workers"] for own in trial.settings.values()} for trial in tuning.trials]
+    assert max(map(len, counts)) == 1
 
 
 def test_a_healthy_job_is_left_alone_after_one_trial(tuned):
@@ -113,3 +113,14 @@ def test_ctrl_c_gives_the_best_so_far(tuned):
 
     assert (tuning.cut_short_by, len(tuning.trials)) == ("interrupt", 2)
     assert tuning.chosen is tuning.trials[1]
+
+
+def test_spare_trials_measure_the_gain_again_and_a_drift_widens_its_interval(tuned):
+    loads_ms = iter([330, 330, 440])
+
+    tuning = tuned(lambda workers: next(loads_ms, 330))
+
+    assert list(map(workers_of, tuning.trials)) == [2, 6, 2, 6]
+    speedup = tuning.chosen.speedup
+    assert speedup.value == pytest.approx((165 + 220) / 2 / 61.5, rel=0.05)
+    assert speedup.low < 165 / 61.5 * 1.03 and speedup.high > 220 / 61.5 * 0.97
