@@ -141,9 +141,13 @@ def _is_hand_over(device: Device, settings: dict[str, Any], rows: pd.DataFrame) 
     usual_wait_ms = float(np.nanmedian(wait_ms)) * len(wait_ms)
     work_ms = rows[list(_STATES[:3])].to_numpy(np.float64).sum(axis=1)
     idle_share = float(rows["idle_ms"].min()) / (float(rows["idle_ms"].min()) + work_ms.max())
-    return idle_share > _WITHOUT_WORK and usual_wait_ms > max(
-        work_ms.max(), _WITHOUT_WORK * float(np.nansum(wait_ms))
-    )
+    is_usual = usual_wait_ms > max(work_ms.max(), _WITHOUT_WORK * float(np.nansum(wait_ms)))
+    # Batches that arrive out of order are received several in one fetch, and the next are instant.
+    # So it also counts that workers were sending, for a wait that all their loading cannot explain.
+    later_ms = float(np.nansum(wait_ms[1:]))
+    sending_ms = float(rows["hand_over_ms"].sum()) if "hand_over_ms" in rows else 0.0
+    for_sending_ms = min(later_ms - work_ms.sum(), sending_ms)
+    return idle_share > _WITHOUT_WORK and (is_usual or for_sending_ms > _WITHOUT_WORK * later_ms)
 
 
 def _because(facts: Facts, rows: pd.DataFrame, throttled: bool) -> Because | None:

@@ -53,6 +53,23 @@ def test_the_limit_follows_from_the_workers_time(job, kind, because, busy):
     assert limit_of(job, 0) == Limit(kind=kind, because=because, busy_workers=busy)
 
 
+@pytest.mark.parametrize(
+    ("state", "sending_ms", "kind"),
+    [
+        (IDLE, 900, "hand_over"),
+        (IDLE, 3, "cpu"),  # such as the start of workers
+        (IDLE, float("nan"), "cpu"),
+        ((350, 0, 0, 650), 600, "cpu"),  # slow batches
+    ],
+)
+def test_huge_batches_are_a_hand_over_also_when_one_fetch_receives_several(state, sending_ms, kind):
+    job = device(state, state)
+    job.fetches["wait_ms"] = [30.0, 0.1, 0.1, 0.1] * 25
+    job.workers["hand_over_ms"] = sending_ms
+
+    assert limit_of(job, 0).kind == kind
+
+
 def test_a_system_that_does_not_tell_has_no_limit():
     no_clocks = device((950, None, None, 20))
 
