@@ -59,11 +59,11 @@ def _measure(name: str, python: str, output: Path) -> dict:
     return {"tuned": tuned, "best": best, "grid_s": grid_s, "grid": grid, **rates}
 
 
-def _check(python: str, name: str, **settings: dict) -> dict[str, float]:
-    """The mean rate of each setting. They take turns, since a machine's speed drifts."""
+def _check(python: str, name: str, **settings: dict) -> dict[str, list[float]]:
+    """Each setting's rate in each round. They take turns, since a machine's speed drifts."""
     distinct = list({json.dumps(own): own for own in settings.values()}.values())
     rates = _rates(python, name, _CHECK_S, distinct * _CHECK_ROUNDS)
-    return {key: mean(rates[distinct.index(own) :: len(distinct)]) for key, own in settings.items()}
+    return {key: rates[distinct.index(own) :: len(distinct)] for key, own in settings.items()}
 
 
 def _rates(python: str, name: str, seconds: float, settings: list[dict]) -> list[float]:
@@ -76,12 +76,14 @@ def _rates(python: str, name: str, seconds: float, settings: list[dict]) -> list
 
 def _row(name: str, result: dict) -> str:
     tuned = result["tuned"]
+    before, after, at_best = (result[key] for key in ("before", "after", "at_best"))
+    gains = [rate / earlier for rate, earlier in zip(after, before, strict=True)]
     cells = [
         name,
         ", ".join(f"`{key}={value}`" for key, value in tuned["settings"].items()) or "none",
         f"{tuned['speedup']:.2f}×",
-        f"{result['after'] / result['before']:.2f}×",
-        f"{result['after'] / result['at_best']:.0%}",
+        f"{mean(after) / mean(before):.2f}× ({min(gains):.2f}–{max(gains):.2f})",
+        f"{mean(after) / mean(at_best):.0%}",
         f"{len(tuned['trials'])} in {tuned['seconds']:.0f} s",
         f"{len(result['grid'])} in {result['grid_s']:.0f} s",
     ]

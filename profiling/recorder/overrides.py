@@ -21,6 +21,7 @@ SETTINGS = "settings.json"  # by loader name, what to change
 ANY_LOADER = "*"  # in place of a name: every other loader whose dataset is indexed
 # pulse-PID has lines of monotonic seconds, a kind, a count and the loader's name. The kinds are
 # "train" and "evaluate" for a fetch, with its number, and "begin" for a pass, with its length or 0.
+# With each pass come "workers" and "prefetched", the batches that they may have ready.
 PULSE = "pulse"
 HOLD = "hold"  # the number of the fetch at which every loop is to wait, and say so with hold-PID
 LEAVE = "leave"  # lets the waiting loops exit
@@ -45,11 +46,16 @@ def apply(loader: Any, name: str) -> None:
     if not is_iterable:
         with contextlib.suppress(Exception):
             length = len(loader)
-    _pulse("begin", length, name)
     settings = json.loads(Path(_FOLDER, SETTINGS).read_text(encoding="utf-8"))
     wanted = settings.get(name, {} if is_iterable else settings.get(ANY_LOADER, {}))
-    if not wanted or _APPLIED_MARK in vars(loader):
-        return
+    if wanted and _APPLIED_MARK not in vars(loader):
+        _change(loader, wanted)
+    _pulse("begin", length, name)
+    _pulse("workers", loader.num_workers, name)
+    _pulse("prefetched", loader.num_workers * (loader.prefetch_factor or 0), name)
+
+
+def _change(loader: Any, wanted: dict[str, Any]) -> None:
     if threads := wanted.pop("worker_threads", None):
         wanted["worker_init_fn"] = functools.partial(_limit_threads, loader.worker_init_fn, threads)
     if wanted.get("num_workers", loader.num_workers) == 0:

@@ -18,6 +18,7 @@ _WARM_UP_BATCHES = 3
 _FEWEST_BATCHES = 6
 _ENOUGH_BATCHES = 24
 _ENOUGH_ROUNDS = 3
+_ENOUGH_QUEUES = 12
 _ROUNDS_FOR_AN_INTERVAL = 5
 _PRECISION = 0.02
 # A time that was seen too rarely for an interval is taken to vary by this much.
@@ -31,6 +32,7 @@ class Pace:
     seconds: float
     cycle: int | None  # in training batches; None if no whole one was measured
     is_precise: bool
+    outlasts_queue: bool  # the swings of a deep queue have evened out
     is_complete: bool = False  # a longer trial would hold other work than the baseline
 
 
@@ -41,15 +43,15 @@ class Pulse:
     times_s: list[float] = field(default_factory=list)
     loaders: list[str] = field(default_factory=list)
     begins: set[int] = field(default_factory=set)  # positions in the above
-    lengths: dict[str, int] = field(default_factory=dict)
+    counts: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # by kind and loader
     _training: Counter[str] = field(default_factory=Counter)
     _beginning: set[str] = field(default_factory=set)
 
     def add(self, line: str) -> None:
         time_s, kind, count, quoted = line.split(" ", 3)
         name = json.loads(quoted)
-        if kind == "begin":
-            self.lengths[name] = int(count)
+        if kind not in ("train", "evaluate"):
+            self.counts[kind, name] = int(count)
             self._beginning.add(name)
             return
         if name in self._beginning:
@@ -71,17 +73,17 @@ class Pulse:
         """Until the training loader's first pass ends. Infinite if its length is unknown."""
         name = self.training_loader or ""
         own = [time_s for time_s, n in zip(self.times_s, self.loaders, strict=True) if n == name]
-        if len(own) < 2 or not self.lengths.get(name):
+        if len(own) < 2 or not (length := self.counts["begin", name]):
             return math.inf
         later = own[len(own) // 2 - 1 :]
-        return (self.lengths[name] - len(own)) * (later[-1] - later[0]) / (len(later) - 1)
+        return (length - len(own)) * (later[-1] - later[0]) / (len(later) - 1)
 
 
-def pace_of(
-    pulse: Pulse, workers: int, prefetched: int, *, in_cycles: bool | None, has_ended: bool = False
-) -> Pace | None:
+def pace_of(pulse: Pulse, *, in_cycles: bool | None, has_ended: bool = False) -> Pace | None:
     """None while it is too early to say. The baseline finds out `in_cycles` for the others."""
-    is_own = np.array(pulse.loaders) == pulse.training_loader
+    name = pulse.training_loader
+    workers, prefetched = pulse.counts["workers", name], pulse.counts["prefetched", name]
+    is_own = np.array(pulse.loaders) == name
     if not is_own.any():
         return None
     begins = np.isin(np.arange(len(is_own)), list(pulse.begins))
@@ -128,6 +130,7 @@ def pace_of(
         seconds=float(gaps_ms.sum()) / 1000,
         cycle=cycle,
         is_precise=enough and margin_ms <= _PRECISION * batch_ms,
+        outlasts_queue=batches >= _ENOUGH_QUEUES * prefetched,
         is_complete=is_complete,
     )
 

@@ -42,7 +42,7 @@ def faster(trial: Trial, baseline: Trial) -> Iterator[Proposal]:
     for changes in (
         {row["name"]: _for_supply(run, device, row, room) for row in rows},
         {row["name"]: _for_restarts(device, row) for row in rows},
-        {row["name"]: _for_cores(device, row) for row in rows},
+        {row["name"]: _for_cores(run, device, row) for row in rows},
         {row["name"]: _for_hand_over(run, device, row) for row in rows},
         {row["name"]: _for_headroom(device, row, room) for row in rows},
         {row["name"]: _for_copies(device, row) for row in rows},
@@ -132,13 +132,17 @@ def _for_restarts(device: Device, row: dict[str, Any]) -> Changes:
     return {"persistent_workers": True} if lost_ms > _SLOW_SHARE * wall_ms else {}
 
 
-def _for_cores(device: Device, row: dict[str, Any]) -> Changes:
+def _for_cores(run: Run, device: Device, row: dict[str, Any]) -> Changes:
     """The replay has no cost for switching between workers, so only a trial shows this gain."""
     limit, cores = limit_of(device, row["id"]), current_setup(device, None, row["id"]).cores
     crowded = limit is not None and limit.kind == "cores" and cores and row["workers"] > cores
-    if cores and crowded and may_change_workers(row) and _waits(device, row):
-        return {"num_workers": cores}
-    return {}
+    if not (cores and crowded and may_change_workers(row) and _waits(device, row)):
+        return {}
+    # Workers that are also blocked for part of the time need to be more than the cores.
+    with suppress(ProfileError):
+        if predict(run, device, workers=cores, loader=row["id"]).high < 1 / NO_GAIN:
+            return {}
+    return {"num_workers": cores}
 
 
 def _for_hand_over(run: Run, device: Device, row: dict[str, Any]) -> Changes:

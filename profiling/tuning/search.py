@@ -159,14 +159,9 @@ class _Search:
             except ProfileError:
                 run = None
         if run is not None and status != "hung":
-            workers, prefetched = _queue(run, {})
-            pace = pace_of(
-                ending.pulse, workers, prefetched, in_cycles=plan.in_cycles, has_ended=True
-            )
+            pace = pace_of(ending.pulse, in_cycles=plan.in_cycles, has_ended=True)
             # Only a script that ran out is measured on fewer batches than its queue holds.
-            if status == "stopped" and not pace_of(
-                ending.pulse, workers, prefetched, in_cycles=plan.in_cycles
-            ):
+            if status == "stopped" and not pace_of(ending.pulse, in_cycles=plan.in_cycles):
                 pace = None
         if status in ("measured", "stopped"):
             status = "measured" if pace else "too_short" if status == "measured" else status
@@ -199,11 +194,8 @@ class _Search:
             return plan
         run, pace, ending = self.trials[0].run, self.trials[0].pace, self.trials[0].ending
         assert run is not None and pace is not None
-        workers, prefetched = _queue(run, settings)
         return replace(
             plan,
-            workers=workers,
-            prefetched=prefetched,
             in_cycles=pace.cycle is not None,
             first_fetch_within_s=_patience_s(ending.start_up_s),
             next_fetch_within_s=_patience_s(max(ending.pulse.longest_gap_s, ending.start_up_s)),
@@ -213,14 +205,6 @@ class _Search:
 
 def _patience_s(usual_s: float) -> float:
     return max(_LEAST_PATIENCE_S, _PATIENCE_OVER_BASELINE * usual_s)
-
-
-def _queue(run: Run, settings: Settings) -> tuple[int, int]:
-    """The training loader's workers, and the batches that they may prefetch."""
-    row = next(iter(loaders_of(run.devices[0])), {})
-    own = settings.get(row.get("name", ""), {})
-    workers = int(own.get("num_workers", row.get("workers", 0)))
-    return workers, workers * int(own.get("prefetch_factor", row.get("prefetch_factor", 2)))
 
 
 def _with_speedups(trials: list[Trial]) -> list[Trial]:

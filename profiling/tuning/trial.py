@@ -60,8 +60,6 @@ class Interrupts:
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     settings: Settings
-    workers: int = 0  # of the training loader
-    prefetched: int = 0
     in_cycles: bool | None = None  # None for the baseline
     allowed_s: float  # after this, any measurement is enough
     deadline_s: float  # on the monotonic clock
@@ -172,7 +170,7 @@ class _Job:
             if code is not None:
                 return "measured" if code == 0 else "crashed"
             pulse = self.pulse
-            pace = pace_of(pulse, plan.workers, plan.prefetched, in_cycles=plan.in_cycles)
+            pace = pace_of(pulse, in_cycles=plan.in_cycles)
             self._report(pace, False)
             if pace is not None and self._is_enough(pace, now_s - self.started_s):
                 return "measured"
@@ -231,8 +229,9 @@ class _Job:
             ahead_s = self.pulse.seconds_to_next_pass()
             if pace.seconds + ahead_s < _NEAR_PASS_END_S or ahead_s <= 0:
                 return False
-        shortest_s = _SHORTEST_BASELINE_S if is_baseline else _SHORTEST_S
-        return pace.seconds >= (shortest_s if pace.is_precise else _LONGEST_S)
+        if pace.is_precise:
+            return pace.seconds >= (_SHORTEST_BASELINE_S if is_baseline else _SHORTEST_S)
+        return pace.seconds >= _LONGEST_S * (1 if pace.outlasts_queue else 3)
 
     def _read_pulses(self) -> None:
         for path in self._folder.glob(f"{overrides.PULSE}-*"):

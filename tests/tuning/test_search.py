@@ -20,13 +20,16 @@ def tuned(tmp_path, monkeypatch):
         interrupts = Interrupts()
 
         def run_trial(command, options, plan, log, *_):
-            workers, number = plan.workers or 2, len(list(tmp_path.glob("start-*"))) + 1
+            workers = next(iter(plan.settings.values()), {}).get("num_workers", 2)
+            number = len(list(tmp_path.glob("start-*"))) + 1
             folder, pulse = tmp_path / f"start-{number:03}", Pulse()
             job = Job(workers=workers, cores=64, epochs=1, epoch_steps=120, checkpoint_ms=1)
             write_job(folder, Job(**vars(job) | {"load_ms": load_ms(workers), "seed": number}))
             with next(folder.glob("*.jsonl")).open("a") as file:
                 print(json.dumps({"event": "facts", "trainer": trainer}), file=file)
             fetches = open_run(folder).devices[0].fetches
+            pulse.add(f'0 workers {workers} "train"')
+            pulse.add(f'0 prefetched {2 * workers} "train"')
             for start_ms in fetches["start_ms"][fetches["loader"] == 0]:
                 pulse.add(f'{start_ms / 1000} train 0 "train"')
             interrupts.count = int(number == interrupt_after)
