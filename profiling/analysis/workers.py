@@ -155,7 +155,8 @@ def _because(facts: Facts, rows: pd.DataFrame, throttled: bool) -> Because | Non
     if throttled:
         return "quota"
     threads = column(rows, "threads")
-    many_threads = threads is not None and np.nanmax(threads) > 0
+    # A library's pool shows in most workers, unlike a thread that one of them once started.
+    many_threads = threads is not None and np.nanmedian(threads) >= 1
     # If each of the job's threads could have a core, those that it queues behind are not its own.
     own = int((rows["worker"] >= 0).sum()) + max(round(facts.process_cores or np.inf, 0), 1)
     if not many_threads and cores is not None and own <= cores:

@@ -38,6 +38,7 @@ def test_shares_are_of_all_workers_lives():
         (device(*[(480, 520, 0, 0)] * 2, affinity_cores=1, host_cores=2), "cores", "affinity", 2),
         (device(*[(500, 100, 400, 0)] * 2, throttled_share=0.4), "cores", "quota", 2),
         (device(*[(500, 480, 0, 20)] * 2, threads=4, cores=2), "cores", "threads", 2),
+        (device(*[(500, 480, 0, 20)] * 4, threads=[0, 1, 0, 0], cores=2), "cores", None, 4),
         (device((500, 480, 0, 20), process_cores=0.4), "cores", "neighbours", 1),
         (device(*[(30, 5, 950, 15)] * 2), "storage", None, 2),
         (device((30, 5, 700, 265), first_worker=-1), "storage", None, 1),

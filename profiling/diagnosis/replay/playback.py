@@ -134,8 +134,10 @@ class Job:
         guess = ESTIMATE if self.shows_its_loads else guess
         now, effort = self.today.workers, self._efforts[0]
         supply = min(change.workers / now, most_supply) if self._share_batches else 1.0
-        if effort is not None and change.workers < now:  # fewer workers queue less for a core
-            supply /= max(1 - effort.queued_share, 1e-3)
+        if effort is not None and effort.queued_share and change.workers < now:
+            # Fewer workers queue less for a core, and idle less behind one that does.
+            alone_ms = effort.work_ms * max(1 - effort.queued_share, 1e-3)
+            supply *= max(float(self._loads(guess)[0].mean()) / alone_ms, 1.0)
         key = (guess, change, supply)
         if key not in self._stalls_ms:
             loads_ms = [times_ms * change.load_factor for times_ms in self._sped_up(guess, supply)]

@@ -75,8 +75,9 @@ def test_no_gain_is_promised_where_more_workers_would_have_no_core_or_no_data(jo
     assert (judgement.workers.effect, judgement.prefetch.effect) == ("useless", "useless")
 
 
-def test_crowded_workers_can_be_fewer_at_no_cost():
-    job = recorded(8, (0.25, 0.75, 0), cores=2)
+@pytest.mark.parametrize("states", [(0.25, 0.75, 0), (0.25, 0.25, 0)], ids=["busy", "half idle"])
+def test_crowded_workers_can_be_fewer_at_no_cost(states):
+    job = recorded(8, states, cores=2)
 
     assert predict(*job, workers=3).speedup == pytest.approx(1, abs=0.03)
 
