@@ -33,9 +33,7 @@ if others := [finding for finding in diagnosis.findings if finding is not diagno
     widgets.section("Other findings" if diagnosis.top else "Findings", note="Costliest first.")
     finding_cards(view, others)
 
-for finding in [finding for finding in view.run_diagnosis.losses if finding.cause == "input"][:1]:
-    what_if(view, finding)
-
+what_if(view)
 flow(view)
 
 if (cluster := cluster_of(view)) is not None:

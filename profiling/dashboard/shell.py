@@ -36,7 +36,7 @@ _BARS = (
 _NAME = '<text x="36" y="26" style="font: 700 20px sans-serif" fill="#2B8CCB">Stallscope</text>'
 _ICON, _LOGO = _SVG.format(32, _BARS), _SVG.format(165, _BARS + _NAME)
 # These change what the figures mean, so they stand beside the answer.
-_URGENT = ("unreadable", "damaged", "cut_off", "bad_notes", "lost_events")
+_URGENT = ("unreadable", "damaged", "cut_off", "bad_notes", "lost_events", "trial")
 _MOST_URGENT = 2
 
 

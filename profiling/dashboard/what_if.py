@@ -7,7 +7,7 @@ import streamlit as st
 from ..analysis.workers import loader_row
 from ..charts.markdown import with_code
 from ..charts.what_if_chart import curve_chart
-from ..diagnosis import Finding, replay
+from ..diagnosis import replay
 from ..errors import ProfileError
 from ..model import Device
 from ..tuning import TrialPoint, trials_beside
@@ -17,15 +17,17 @@ from . import link, widgets
 from .view import View
 
 
-def what_if(view: View, finding: Finding) -> None:
-    """For a finding about input."""
+def what_if(view: View) -> None:
+    """For a run that waits for input, and for a tuning's trial even if it no longer does."""
+    finding = next((loss for loss in view.run_diagnosis.losses if loss.cause == "input"), None)
+    run, device, loader = view.run, view.device, finding.loader if finding else None
     # More workers on a device that is only held up would change nothing.
-    own = finding.concerns(view.device.id)
-    run, loader = view.run, finding.loader
-    device = view.device if own else run.device(finding.devices[0])
-    if device.fetches is None:
+    if finding and not finding.concerns(device.id):
+        device = run.device(finding.devices[0])
+    trials = _trials(view, device, loader)
+    if device.fetches is None or not (finding or trials):
         return
-    title = "What if" if own else f"What if, on {device_names([device])}"
+    title = "What if" if device is view.device else f"What if, on {device_names([device])}"
     setup = replay.current_setup(device, loader=loader)
     widgets.section(title, note=_scope(view, device, setup))
     chart, controls = st.columns([3, 2], gap="medium")
@@ -68,7 +70,7 @@ def what_if(view: View, finding: Finding) -> None:
         marks["Yours"] = tried
     with chart:
         widgets.click_chart(
-            curve_chart(curve, marks, _trials(view, device, loader)),
+            curve_chart(curve, marks, trials),
             "Predicted throughput against workers",
             lambda point: link.choose(workers=widgets.clicked(point)[0]),
         )
@@ -76,7 +78,7 @@ def what_if(view: View, finding: Finding) -> None:
     shown = tried or judgement.best or curve[-1]
     lines = [f"**{with_code(' '.join(words.outcome(tried)))}**"] if tried else []
     lines.append(with_code(words.recommendation(judgement) or ""))
-    for line in finding.hot_lines[:1]:
+    for line in finding.hot_lines[:1] if finding else ():
         with suppress(ProfileError):
             halved = replay.predict_line(run, device, line.file, line.line, loader)
             lines.append(with_code(words.outcome(halved, line_name(line.file, line.line))[0]))

@@ -67,8 +67,11 @@ def test_a_real_loader_gets_more_workers_from_outside(tmp_path):
 
     workers = answer["settings"]["num_workers"]
     assert workers > 1 and answer["speedup"] > 1.3
-    recorded = [open_run(trial["recording"]).devices[0].facts.workers for trial in answer["trials"]]
+    runs = [open_run(trial["recording"]) for trial in answer["trials"]]
+    recorded = [run.devices[0].facts.workers for run in runs]
     assert recorded[0] == 1 and workers in recorded
+    said_to_be_trials = ["trial" in {notice.code for notice in run.notices} for run in runs]
+    assert said_to_be_trials == [bool(trial["settings"]) for trial in answer["trials"]]
     assert "train.py:17" in answer["text"]
 
 

@@ -107,8 +107,8 @@ def test_with_as_many_workers_as_cores_there_is_one_piece_of_advice(tmp_path):
     assert max(float(point[:4]) for point in charts(app)[CURVE]["data"][1]["text"]) < 1.05
 
 
-def test_a_tunings_trials_lie_on_the_curve_unless_they_are_outside_the_served_folder(tmp_path):
-    write_job(tmp_path / "start-001", Job())
+def write_tuning(tmp_path, job):
+    write_job(tmp_path / "start-001", job)
     name = open_run(tmp_path).devices[0].loaders["name"][0]
     trials = [
         {"number": number, "recording": f"start-00{number}", "predicted": predicted}
@@ -117,6 +117,21 @@ def test_a_tunings_trials_lie_on_the_curve_unless_they_are_outside_the_served_fo
         for number, workers, predicted, speedup in ((1, 4, None, 1.0), (2, 8, 1.7, 1.5))
     ]
     (tmp_path / "tuning-001.json").write_text(json.dumps({"trials": trials}))
+
+
+def test_a_trial_that_no_longer_waits_still_has_the_curve(tmp_path):
+    healthy = Job(load_ms=20, checkpoint_ms=1)
+    write_job(tmp_path / "plain" / "start-001", healthy)
+    write_tuning(tmp_path / "tuning", healthy)
+
+    plain, trial = opened(tmp_path / "plain"), opened(tmp_path / "tuning")
+
+    assert "Healthy" in shown(plain) and CURVE not in charts(plain)
+    assert "Healthy" in shown(trial) and "Measured in a trial" in legend(charts(trial)[CURVE])
+
+
+def test_a_tunings_trials_lie_on_the_curve_unless_they_are_outside_the_served_folder(tmp_path):
+    write_tuning(tmp_path, Job())
 
     measured = charts(opened(tmp_path))[CURVE]["data"][-1]
 

@@ -34,6 +34,10 @@ _RECENT_PART = Notice(
     "ignored",
     "Follow shows only the recent part of this long recording. Turn it off to see all of it.",
 )
+_TRIAL = Notice(
+    "trial",
+    "This is a tuning's trial: it ran with other loader settings than the script's own.",
+)
 _COULD_NOT_WRITE = Notice(
     "cut_off",
     "The recording has no end: the recorder could no longer write, as on a full disk, and the job "
@@ -264,6 +268,8 @@ def _notices(part: Part, file: File, log: Log, *, follow: bool) -> list[Notice]:
     if log.header is None:
         text = f"{file.label}: line 1 is damaged, so the job's rank and date are unknown."
         notices.append(Notice("damaged", text))
+    elif log.header.trial:
+        notices.append(_TRIAL)
     if log.lines.skipped.count:
         notices.append(log.lines.skipped.notice(file))
     if count := int(log["dropped"]["count"].sum()):
