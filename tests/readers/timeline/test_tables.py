@@ -1,9 +1,13 @@
 """What a timeline says about the accelerator, the host's calls and the job."""
 
+from unittest.mock import Mock
+
 import numpy as np
+import pandas as pd
 import pytest
 
-from profiling.readers.timeline import accelerator
+from profiling.readers import kineto
+from profiling.readers.timeline import accelerator, launches
 from tests.readers.traces import (
     BACKWARD,
     FETCH,
@@ -43,6 +47,26 @@ def test_lost_kernels_are_a_notice_and_no_idle_time(tmp_path, call):
     assert notice.code == "lost_events" and "2 of 4 steps" in notice
 
 
+@pytest.mark.parametrize("order", ["launches first", "kernels first", "shuffled"])
+def test_launches_that_wait_on_disk_give_the_same_figures(tmp_path, monkeypatch, order):
+    events = busy_steps(40, lost=[3, 4, 30])
+    whole, _ = read_events(tmp_path / "whole", events)
+    if order == "shuffled":
+        np.random.default_rng(0).shuffle(events)
+    else:
+        events.sort(key=lambda event: event["cat"] == "kernel", reverse=order == "kernels first")
+    monkeypatch.setattr(kineto.decoding, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(kineto, "_BLOCKS_AT_ONCE", 1)
+    monkeypatch.setattr(launches, "_JOINED_AT_ONCE", 6)
+    save = Mock(wraps=np.save)
+    monkeypatch.setattr(np, "save", save)
+
+    device, (notice,) = read_events(tmp_path / "in pieces", events)
+
+    assert save.called and "3 of 40 steps" in notice
+    pd.testing.assert_frame_equal(device.iterations, whole.iterations)
+
+
 def test_a_step_that_trains_without_any_device_event_has_lost_them(tmp_path):
     events = [*played("Ffb", "Ffb", "Ffb"), kernel("gemm", 10, 20), kernel("gemm", 70, 20)]
     device, (notice,) = read_events(tmp_path, events)
@@ -66,7 +90,7 @@ def test_a_drivers_call_inside_a_launch_lost_nothing(tmp_path):
 def test_steps_follow_the_accelerator_when_the_host_runs_ahead(
     tmp_path, monkeypatch, host_ms, joined_at_once
 ):
-    monkeypatch.setattr(accelerator, "_JOINED_AT_ONCE", joined_at_once)
+    monkeypatch.setattr(launches, "_JOINED_AT_ONCE", joined_at_once)
     events = []
     for n, (at, length) in enumerate(zip(np.cumsum([0, *host_ms]).tolist(), host_ms, strict=False)):
         events += [span(f"ProfilerStep#{n}", at, length), span(FETCH, at, 1)]
