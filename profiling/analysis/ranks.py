@@ -96,9 +96,9 @@ class Cluster:
         self, rows: Ints | slice = slice(None), columns: Flags | slice = slice(None)
     ) -> "Cluster":
         devices = tuple(self.devices[row] for row in np.arange(len(self.devices))[rows])
-        return replace(
-            self, devices=devices, numbers=self.numbers[columns], rows=self.rows[rows][:, columns]
-        )
+        # A mask on the steps transposes the memory, which slows every later sum over a grid.
+        grid = np.ascontiguousarray(self.rows[rows][:, columns])
+        return replace(self, devices=devices, numbers=self.numbers[columns], rows=grid)
 
     def between(self, step_range: StepRange | None) -> "Cluster":
         if step_range is None:

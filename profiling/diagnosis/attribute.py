@@ -305,6 +305,8 @@ def attribute(run: Run, step_range: StepRange | None = None) -> Attribution:
 def lower_median(grid: Grid) -> Grid:
     """Per step. Of two devices it takes the faster, where a mean would hide half the lag."""
     middle = (len(grid) - 1) // 2
+    if not middle:  # a partition would go through a million steps one by one
+        return np.asarray(np.fmin.reduce(grid, axis=0))
     return np.asarray(np.partition(grid, middle, axis=0)[middle])
 
 
