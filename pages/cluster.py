@@ -1,6 +1,5 @@
 """Who holds the others up?"""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -90,7 +89,7 @@ elif whole is None:
         "Profile every rank, and put their files or folders side by side in one folder.",
     )
 else:
-    cluster = view.remember("cluster", partial(whole.between, view.step_range))
+    cluster = whole.between(view.step_range)
     at_fault = rank_charts.culprits(view.diagnosis)
     scope = "" if view.step_range is None else f"In {view.steps_label}: "
     widgets.answer(scope + cluster_sentence(view.run, view.diagnosis))

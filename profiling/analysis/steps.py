@@ -265,7 +265,10 @@ def rows_between(table: pd.DataFrame, name: str, bounds: StepRange | None) -> pd
     numbers = None if bounds is None else column(table, name)
     if bounds is None or numbers is None:
         return table
-    return table[(numbers >= bounds[0]) & (numbers <= bounds[1])]
+    rows = np.flatnonzero((numbers >= bounds[0]) & (numbers <= bounds[1]))
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
+        return table.iloc[rows[0] : rows[-1] + 1]  # a slice copies nothing
+    return table.iloc[rows]
 
 
 def _by_cause(steps: Steps) -> tuple[dict[Cause, Floats], dict[Cause, Flags]]:

@@ -31,6 +31,7 @@ _RETRY_S = 30.0
 _PROGRESS_INTERVAL_S = 0.4  # each update costs the server and the browser a redraw
 _RUNS_IN_MEMORY = 8
 _RESULTS_PER_RUN = 64
+_LARGE_RESULTS_PER_RUN = 2
 
 
 class _Once:
@@ -53,6 +54,7 @@ class _Shelf:
     def __init__(self, version: str) -> None:
         self.version = version
         self.result = lru_cache(_RESULTS_PER_RUN)(_Once)
+        self.large_result = lru_cache(_LARGE_RESULTS_PER_RUN)(_Once)
         self.share_read = 0.0
         self.failures: Failures = {}
         self.tried_at = time.monotonic()
@@ -173,9 +175,14 @@ class Catalog:
             on_progress(shelf.share_read)
         return loading.result()
 
-    def remember(self, source: RunSource, key: str, compute: Callable[[], T]) -> T:
-        """`compute()`, once for all viewers, until the run's files change."""
-        return _once(self._shelf(source), key, compute)
+    def remember(
+        self, source: RunSource, key: str, compute: Callable[[], T], *, large: bool = False
+    ) -> T:
+        """`compute()`, once for all viewers, until the run's files change.
+
+        Of `large` results, which take as much memory as the run, only the latest are kept.
+        """
+        return _once(self._shelf(source), key, compute, large)
 
     def stored(
         self, source: RunSource, key: str, compute: Callable[[], dict[str, Any]]
@@ -263,9 +270,9 @@ class Catalog:
                     raise ProfileError(f"{file.label}: leads outside the served folders.")
 
 
-def _once(shelf: _Shelf, key: str, compute: Callable[[], T]) -> T:
+def _once(shelf: _Shelf, key: str, compute: Callable[[], T], large: bool = False) -> T:
     with _shelves_lock:  # by itself, lru_cache may make two values for one key
-        result = shelf.result(key)
+        result = (shelf.large_result if large else shelf.result)(key)
     return result.get(compute)
 
 

@@ -35,7 +35,9 @@ class View:
         if self.step_range is None:
             return self.run_diagnosis
         key = f"diagnosis {id(self.run)} {self.step_range}"
-        return self.catalog.remember(self.source, key, lambda: diagnose(self.run, self.step_range))
+        return self.catalog.remember(
+            self.source, key, lambda: diagnose(self.run, self.step_range), large=True
+        )
 
     @cached_property
     def steps(self) -> Steps | None:

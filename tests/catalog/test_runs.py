@@ -92,6 +92,18 @@ def test_viewers_share_one_load_and_one_result(tmp_path, reads):
     assert (len(reads), len(computed)) == (1, 1)
 
 
+def test_large_results_give_way_to_each_other_and_not_to_the_run(tmp_path, reads):
+    write_run(tmp_path)
+    catalog, source = only_run(tmp_path)
+    run = catalog.load(source)
+
+    results = [catalog.remember(source, str(key), object, large=True) for key in range(100)]
+
+    assert catalog.remember(source, "99", object, large=True) is results[99]
+    assert catalog.remember(source, "90", object, large=True) is not results[90]
+    assert catalog.load(source) is run and len(reads) == 1
+
+
 def test_progress_comes_on_the_callers_thread_and_a_click_loses_no_work(tmp_path, monkeypatch):
     catalog, source = only_run(write_run(tmp_path))
     read_part, may_finish, started = mindspore.read_part, threading.Event(), []
