@@ -52,7 +52,7 @@ def draw_heat_map(cluster: Cluster, at_fault: list[int]) -> Ints:
     with st.container(gap=None):
         widgets.click_chart(figure, f"Heat map of {noun}s and steps", select_cell)
         st.caption(
-            "▲ marks those at fault. "
+            "▲ marks those named in a finding on the Overview. "
             * bool(at_fault)
             + f"A click selects a {noun} for all pages, and its row is outlined. A cell that "
             f"covers several {noun}s or steps shows the most unusual of them."
