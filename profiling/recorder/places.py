@@ -63,7 +63,8 @@ _COPIES_TO_HOST = {"asarray", "array", "float", "int", "bool", "print"}
 _NEUTRAL_BUILTINS = {"len", "range", "zip", "enumerate", "super", "isinstance", "sum", "max", "min"}
 _PURE_PYTHON_OPCODES = ("JUMP", "POP_JUMP", "RESUME", "FOR_ITER", "YIELD", "RETURN", "LIST_APPEND")
 _WAITING_MODULES = ("threading", "queue", "selectors", "concurrent.futures", "multiprocessing")
-_PIPELINE_MODULES = ("grain", "torchdata", "torch.utils.data")
+# With what they use to start workers and to send the dataset to them.
+_PIPELINE_MODULES = ("grain", "torchdata", "torch.utils.data", "cloudpickle", "dill", "absl")
 
 
 def module_of(frame: FrameType) -> str:

@@ -89,3 +89,11 @@ def test_a_call_into_c_is_host_work_only_on_evidence(line, place):
 
 def test_a_copy_to_the_host_waits_for_an_accelerator():
     assert place_of("train:main", "np.asarray(loss)", runs_ahead=True) == TENSOR_CALL
+
+
+@pytest.mark.parametrize(
+    ("module", "is_dataset"), [("cloudpickle.cloudpickle", False), ("PIL.Image", True)]
+)
+def test_sending_a_dataset_to_its_workers_is_not_its_work(module, is_dataset):
+    file = f"/env/site-packages/{module.replace('.', '/')}.py"
+    assert places.is_dataset_code(file, module, "dump") == is_dataset
