@@ -71,8 +71,8 @@ class Store:
         if self._connection is None:
             self._connection = socket.socket(socket.AF_UNIX)
             self._connection.connect(self._path)
-        self._connection.sendall(b"?")
-        self._connection.recv(1)  # hot: read
+        # On one line, since the stopwatch times both the question and its one-byte answer.
+        self._connection.recv(self._connection.send(b"?"))  # hot: read
 
 
 class Stopwatch:
