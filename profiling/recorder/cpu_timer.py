@@ -21,11 +21,12 @@ from . import system
 
 # Older kernels also fire such a timer inside system calls.
 _SAFE_FROM_KERNEL = {"x86_64": (5, 10), "aarch64": (5, 18)}
-_SIGEV_THREAD_ID = 4
+_SIGEV_THREAD_ID, _CLOCK_MONOTONIC_COARSE = 4, 6
 
 
 class CpuTimer:
     def __init__(self) -> None:
+        self.resolution_us = 0  # it fires at the scheduler's next tick
         self._listener: Callable[[FrameType], int] | None = None
         self._pid = 0  # a fork inherits the handler, but not the timer
         self._set_time: Any = None
@@ -66,6 +67,7 @@ class CpuTimer:
         if library.timer_create(time.CLOCK_THREAD_CPUTIME_ID, event, ctypes.byref(self._timer)):
             raise OSError("no timer")
         self._set_time, self._times = library.timer_settime, (ctypes.c_long * 4)()
+        self.resolution_us = round(1e6 * time.clock_getres(_CLOCK_MONOTONIC_COARSE))
         self._pid = os.getpid()
 
     def _arm(self, cpu_us: int) -> None:

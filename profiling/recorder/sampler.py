@@ -17,7 +17,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from types import FrameType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from . import system
 from .cpu_timer import CPU_TIMER
@@ -26,29 +26,49 @@ from .stack_tree import Stack, stack_of
 
 # A short job needs its thousand samples soon. A long one needs them cheap: each takes 0.3 ms.
 EARLY_PERIOD_US, LATE_PERIOD_US, EARLY_FOR_US = 20_000, 100_000, 20_000_000
+# The timer's are far cheaper, as no thread has to wake for them.
+_EARLY_TICK_US, _LATE_TICK_US = 5_000, 50_000
 SWITCH_INTERVAL_S = 0.0001
 _ADAPT_EVERY_US = 500_000
 # Threads compete if all but the busiest use this much. Where that is unknown, if they are many.
 _RIVALS_CORES, _RIVALS_FROM_THREADS = 0.25, 5
-_MOSTLY_BLOCKED, _SELDOM_RUNS, _MAX_COUNTED_CALLS = 0.8, 3, 10_000
+_MOSTLY_BLOCKED, _SELDOM_RUNS, _MAX_OWED_TURNS = 0.8, 3, 20
+_MAX_COUNTED_CALLS, _MAX_LONG_CALLS = 10_000, 500
 _BY_THREAD, _BY_TIMER = 0, 1
-# The timer fires at the scheduler's next tick. Any later, it has waited for a long call.
-_MAX_TIMER_DELAY_US = 10_000
-_AWAIT_TIMER_US = 300_000
+_AWAIT_TIMER_US, _MAX_TICKS = 300_000, 128
 _CALL = operator.methodcaller("__call__")
 
 Stacks = dict[int, Stack]
 StateT = TypeVar("StateT")
 
 
-class _Tick:
-    """What the timer's handler saw. Without a stack, the thread's samples since the last stand."""
+class _Turn(NamedTuple):
+    """What the thread saw, at some moment of the period that it stands for."""
 
-    def __init__(
-        self, due_us: int, at_us: int, stack: Stack, state: Any, blocked_share: float
-    ) -> None:
-        self.due_us, self.at_us, self.stack, self.state = due_us, at_us, stack, state
-        self.blocked_share = blocked_share
+    stack: Stack
+    state: Any
+    at_us: int
+    from_us: int
+    until_us: int
+
+
+class _Tick(NamedTuple):
+    """What the timer's handler saw. Without a stack, the thread's samples of its span stand."""
+
+    stack: Stack
+    state: Any
+    at_us: int
+    from_us: int
+    until_us: int
+    blocked_share: float
+    held_up_us: int  # by a call that had to end before the handler could run
+
+    def unblocked_us(self, from_us: int, until_us: int) -> float:
+        overlap_us = min(until_us, self.until_us) - max(from_us, self.from_us)
+        return max(0, overlap_us) * (1 - self.blocked_share)
+
+    def tells_nothing(self) -> bool:
+        return not self.stack or self.blocked_share > _MOSTLY_BLOCKED
 
 
 class SwitchInterval:
@@ -109,37 +129,69 @@ class Sampler(Generic[StateT]):
         self._look, self._take, self._others, self._take_others = look, take, others, take_others
         self._jitter = random.Random()  # its own, so that the script's random numbers stay the same
         self._timed_thread: int | None = None
-        self._turns: deque[tuple[Stack, StateT, int, int]] = deque()  # they await the timer's
-        self._ticks: deque[_Tick] = deque(maxlen=64)
-        self._seen: dict[object, list[int]] = {}
+        self._turns: deque[_Turn] = deque()  # they await the timer's
+        self._new_ticks: deque[_Tick] = deque(maxlen=_MAX_TICKS)
+        self._ticks: deque[_Tick] = deque(maxlen=_MAX_TICKS)
+        self._long_calls: dict[object, Stack] = {}  # by where the handler runs after them
+        self._seen: dict[object, list[float]] = {}
         self._blocked_owed_us = 0.0
         self._latest_us = 0
         self._last_tick = (0, 0, 0, 0)  # when, time running and queued, and the CPU time asked for
+        self._ticked_until_us = 0
         self._lock = threading.Lock()
 
     def start(self, with_timer: bool) -> None:
-        if with_timer and CPU_TIMER.start(self._on_timer, EARLY_PERIOD_US):
+        if with_timer and CPU_TIMER.start(self._on_timer, _EARLY_TICK_US):
             self._timed_thread = threading.get_ident()
         threading.Thread(target=self._run, name=THREAD_NAME, daemon=True).start()
 
     def hand_over(self, until_us: int) -> None:
         """Passes on the turns for which the timer has spoken, and all that are older than this."""
         with self._lock:
-            turns = self._turns
-            while self._ticks:
-                tick = self._ticks.popleft()
-                self._count(tick.stack, _BY_TIMER)
-                weight_us = 0
-                while turns and turns[0][2] <= tick.due_us:
-                    turn = turns.popleft()
-                    if self._stands(turn[0], turn[3], tick):
-                        self._pass_on(*turn)
-                    else:
-                        weight_us += turn[3]
-                if weight_us:
-                    self._pass_on(tick.stack, tick.state, tick.at_us, weight_us)
-            while turns and turns[0][2] <= until_us:
-                self._pass_on(*turns.popleft())
+            turns, ticks = self._turns, self._ticks
+            while self._new_ticks:
+                tick = self._placed(self._new_ticks.popleft())
+                span_us = tick.until_us - tick.from_us
+                self._count(tick.stack, _BY_TIMER, (1 - tick.blocked_share) * span_us)
+                if not tick.tells_nothing():
+                    self._blocked_owed_us += tick.blocked_share * span_us
+                ticks.append(tick)
+            ticked_until_us = ticks[-1].until_us if ticks else 0
+            while turns and (turns[0].at_us <= until_us or turns[0].until_us <= ticked_until_us):
+                self._settle(turns.popleft())
+
+    def _placed(self, tick: _Tick) -> _Tick:
+        """After a long operator, such as `a @ b`, the handler runs only at the next call."""
+        if len(self._long_calls) > _MAX_LONG_CALLS:
+            self._long_calls.clear()
+        by_thread, by_timer = self._count(tick.stack, _BY_TIMER, 0)
+        if tick.held_up_us <= 0 and by_timer <= _SELDOM_RUNS * by_thread:
+            return tick
+        place = tuple((id(code), offset) for code, offset, _ in tick.stack)
+        # The timer is also late when the scheduler's ticks have found the thread blocked.
+        if place and tick.held_up_us > tick.blocked_share * (tick.until_us - tick.from_us):
+            for turn in self._turns:
+                if tick.at_us - tick.held_up_us <= turn.at_us <= tick.at_us:
+                    self._long_calls[place] = turn.stack
+        return tick._replace(stack=self._long_calls.get(place, tick.stack))
+
+    def _settle(self, turn: _Turn) -> None:
+        ticks, weight_us = self._ticks, turn.until_us - turn.from_us
+        while ticks and ticks[0].until_us < turn.from_us:
+            ticks.popleft()
+        own = next((tick for tick in ticks if tick.from_us < turn.at_us <= tick.until_us), None)
+        if own is None or self._stands(turn.stack, weight_us, own):
+            self._pass_on(turn.stack, turn.state, turn.at_us, weight_us)
+            return
+        parts = [
+            (tick, part_us)
+            for tick in (ticks if self._keeps_every_tick(turn.at_us) else [own])
+            if not tick.tells_nothing()
+            and (part_us := tick.unblocked_us(turn.from_us, turn.until_us))
+        ]
+        total_us = sum(part_us for _, part_us in parts)
+        for tick, part_us in parts:
+            self._pass_on(tick.stack, tick.state, tick.at_us, round(weight_us * part_us / total_us))
 
     def _pass_on(self, stack: Stack, state: StateT, at_us: int, weight_us: int) -> None:
         self._latest_us = max(self._latest_us, at_us)  # the two kinds overtake each other a little
@@ -150,30 +202,34 @@ class Sampler(Generic[StateT]):
 
         So a call that the timer hardly ever meets keeps as much time as was spent blocked.
         """
-        by_thread, by_timer = self._count(stack, _BY_THREAD)
-        if not tick.stack or tick.blocked_share > _MOSTLY_BLOCKED:
+        by_thread, by_timer = self._count(stack, _BY_THREAD, weight_us)
+        if tick.tells_nothing():
             return True
-        owed_us = self._blocked_owed_us + tick.blocked_share * weight_us
+        owed_us = min(self._blocked_owed_us, _MAX_OWED_TURNS * weight_us)
         stands = by_thread > _SELDOM_RUNS * by_timer and owed_us >= weight_us / 2
-        self._blocked_owed_us = min(owed_us - weight_us * stands, _SELDOM_RUNS * weight_us)
+        self._blocked_owed_us = owed_us - weight_us * stands
         return stands
 
-    def _count(self, stack: Stack, by: int) -> list[int]:
+    def _count(self, stack: Stack, by: int, time_us: float) -> list[float]:
         if len(self._seen) > _MAX_COUNTED_CALLS:
             self._seen.clear()
         counts = self._seen.setdefault((id(stack[0][0]), stack[0][1]) if stack else None, [0, 0])
-        counts[by] += 1
+        counts[by] += time_us
         return counts
 
     def _period_us(self, at_us: int) -> int:
         return EARLY_PERIOD_US if at_us < EARLY_FOR_US else self._late_period_us
+
+    def _keeps_every_tick(self, at_us: int) -> bool:
+        """Many workers have enough samples between them."""
+        return at_us < EARLY_FOR_US and self._late_period_us <= LATE_PERIOD_US
 
     def _on_timer(self, frame: FrameType) -> int:
         """What this raised would be raised in the job, at whichever line it had come to."""
         try:
             return self._tick(frame) if self._journal.is_open else 0
         except RecursionError:  # the job is close to its limit
-            return EARLY_PERIOD_US
+            return _LATE_TICK_US
         except Exception as error:
             self._journal.fail(error)
             return 0
@@ -183,19 +239,21 @@ class Sampler(Generic[StateT]):
         running_us, queued_us = system.own_cpu_ns() // 1000, system.own_queued_us() or 0
         from_us, ran_us, had_queued_us, asked_us = self._last_tick
         ran_us, span_us = running_us - ran_us, at_us - from_us
-        blocked_us = span_us - ran_us - (queued_us - had_queued_us)
+        blocked_share = max(0, span_us - ran_us - (queued_us - had_queued_us)) / max(1, span_us)
         late_us = max(0, ran_us - asked_us)
-        is_on_time = asked_us and late_us < _MAX_TIMER_DELAY_US and span_us < _AWAIT_TIMER_US
-        asked_us = int(self._period_us(at_us) * (0.5 + 0.5 * self._jitter.random()))
-        if seen is not None and seen[0] == self._timed_thread and is_on_time:
-            # Counted from when it was due, or a call that delays the handler would weigh more.
-            asked_us -= late_us
-            blocked_share = max(0, blocked_us) / max(1, span_us)
-            tick = _Tick(at_us - late_us, at_us, stack_of(frame), seen[1], blocked_share)
-        else:
-            tick = _Tick(at_us, at_us, [], None, 0)
-        self._ticks.append(tick)
-        asked_us = max(1, asked_us)
+        stack, state = [], None
+        if seen is not None and seen[0] == self._timed_thread and asked_us:
+            stack, state = stack_of(frame), seen[1]
+        # The ticks keep their own beat. If a long call restarted it, what follows would be missed.
+        gap_us = _EARLY_TICK_US if self._keeps_every_tick(at_us) else _LATE_TICK_US
+        gap_us = int(gap_us * (0.5 + self._jitter.random()))
+        held_up_us, usual_us = late_us - CPU_TIMER.resolution_us, CPU_TIMER.resolution_us // 2
+        begun_us = late_us if held_up_us <= 0 else (late_us - usual_us) % gap_us + usual_us
+        # Turns that could not wait for this tick stood for its span's start. This evens that out.
+        until_us = at_us if span_us > _AWAIT_TIMER_US else at_us - begun_us
+        span, self._ticked_until_us = (self._ticked_until_us, until_us), until_us
+        self._new_ticks.append(_Tick(stack, state, at_us, *span, blocked_share, held_up_us))
+        asked_us = max(1, gap_us - begun_us)
         self._last_tick = at_us, running_us, queued_us, asked_us
         return asked_us
 
@@ -226,7 +284,8 @@ class Sampler(Generic[StateT]):
             elif weight_us and journal.is_open:
                 SWITCH_INTERVAL.adapt()
                 if seen[0] in stacks:
-                    self._turns.append((stacks[seen[0]], seen[1], at_us, weight_us))
+                    period = start_us - weight_us, start_us
+                    self._turns.append(_Turn(stacks[seen[0]], seen[1], at_us, *period))
                 with self._lock:
                     self._take_others(stacks, at_us, weight_us)
                 self.hand_over(at_us - _AWAIT_TIMER_US * (seen[0] == self._timed_thread))

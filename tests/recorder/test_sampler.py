@@ -36,6 +36,64 @@ def test_python_is_not_charged_to_the_next_call_that_releases_the_lock(tmp_path)
     assert holds / (holds + releases) == pytest.approx(stopwatch, abs=0.25)
 
 
+def test_a_long_operator_keeps_its_share_in_an_old_recording(tmp_path):
+    require(cpu_timer._is_safe(), f"Linux {platform.release()} gets no timer")
+    code = """
+        import hashlib
+        from profiling.recorder import sampler
+        sampler.EARLY_FOR_US = 0
+        class Matrix:
+            __matmul__ = hashlib.md5  # like NumPy's, it has no frame and releases the lock
+        matrix, block, spent = Matrix(), bytes(15_000_000), [0, 0]
+        def multiplies():
+            matrix @ block
+        def counts():
+            for number in range(200_000): number * number
+        def get_batch():
+            for which, work in enumerate([multiplies, counts]):
+                began = time.thread_time()
+                work()
+                spent[which] += time.thread_time() - began
+        get_batch = record(get_batch, folder)
+        while sum(spent) < 10:
+            get_batch()
+        print(spent[0] / sum(spent))
+        """
+    stopwatch = float(train(tmp_path, code))
+
+    times = Written(tmp_path).sampled()
+    # The margin is four standard errors of a hundred samples.
+    assert times["multiplies", "loader"] / times.total() == pytest.approx(stopwatch, abs=0.18)
+
+
+def test_what_follows_a_long_call_is_not_charged_to_the_next_line(tmp_path):
+    require(cpu_timer._is_safe(), f"Linux {platform.release()} gets no timer")
+    code = """
+        import hashlib
+        block, spent = bytes(20_000_000), [0, 0, 0]
+        def hashes():
+            hashlib.md5(block)
+        def follows():
+            for number in range(250_000): number * number
+        def precedes():
+            for number in range(250_000): number * number
+        def get_batch():
+            for which, work in enumerate([hashes, follows, precedes]):
+                began = time.thread_time()
+                work()
+                spent[which] += time.thread_time() - began
+        get_batch = record(get_batch, folder)
+        while sum(spent) < 5:
+            get_batch()
+        print(spent[1] / (spent[1] + spent[2]))
+        """
+    stopwatch = float(train(tmp_path, code))
+
+    times = Written(tmp_path).sampled()
+    follows, precedes = times["follows", "loader"], times["precedes", "loader"]
+    assert follows / (follows + precedes) == pytest.approx(stopwatch, abs=0.15)
+
+
 def test_the_scripts_signals_timers_and_random_numbers_stay_its_own(tmp_path):
     code = """
         import random, signal
