@@ -89,3 +89,4 @@ def _is_safe() -> bool:
 
 
 CPU_TIMER = CpuTimer()
+HANDLER_CODE = CpuTimer._on_signal.__code__

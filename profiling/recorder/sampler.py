@@ -20,7 +20,7 @@ from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from . import system
-from .cpu_timer import CPU_TIMER
+from .cpu_timer import CPU_TIMER, HANDLER_CODE
 from .files import THREAD_NAME, Journal
 from .stack_tree import Stack, stack_of
 
@@ -61,6 +61,7 @@ class _Tick(NamedTuple):
     from_us: int
     until_us: int
     blocked_share: float
+    queued_share: float
     held_up_us: int  # by a call that had to end before the handler could run
 
     def unblocked_us(self, from_us: int, until_us: int) -> float:
@@ -154,7 +155,9 @@ class Sampler(Generic[StateT]):
                 span_us = tick.until_us - tick.from_us
                 self._count(tick.stack, _BY_TIMER, (1 - tick.blocked_share) * span_us)
                 if not tick.tells_nothing():
-                    self._blocked_owed_us += tick.blocked_share * span_us
+                    # A thread that wakes queues for a core inside the call that blocked it.
+                    waking_share = min(tick.queued_share, tick.blocked_share)
+                    self._blocked_owed_us += (tick.blocked_share + waking_share) * span_us
                 ticks.append(tick)
             ticked_until_us = ticks[-1].until_us if ticks else 0
             while turns and (turns[0].at_us <= until_us or turns[0].until_us <= ticked_until_us):
@@ -238,8 +241,9 @@ class Sampler(Generic[StateT]):
         seen, at_us = self._look(), self._journal.now_us()
         running_us, queued_us = system.own_cpu_ns() // 1000, system.own_queued_us() or 0
         from_us, ran_us, had_queued_us, asked_us = self._last_tick
-        ran_us, span_us = running_us - ran_us, at_us - from_us
-        blocked_share = max(0, span_us - ran_us - (queued_us - had_queued_us)) / max(1, span_us)
+        ran_us, span_us = running_us - ran_us, max(1, at_us - from_us)
+        queued_share = (queued_us - had_queued_us) / span_us
+        shares = max(0, 1 - ran_us / span_us - queued_share), queued_share
         late_us = max(0, ran_us - asked_us)
         stack, state = [], None
         if seen is not None and seen[0] == self._timed_thread and asked_us:
@@ -252,7 +256,7 @@ class Sampler(Generic[StateT]):
         # Turns that could not wait for this tick stood for its span's start. This evens that out.
         until_us = at_us if span_us > _AWAIT_TIMER_US else at_us - begun_us
         span, self._ticked_until_us = (self._ticked_until_us, until_us), until_us
-        self._new_ticks.append(_Tick(stack, state, at_us, *span, blocked_share, held_up_us))
+        self._new_ticks.append(_Tick(stack, state, at_us, *span, *shares, held_up_us))
         asked_us = max(1, gap_us - begun_us)
         self._last_tick = at_us, running_us, queued_us, asked_us
         return asked_us
@@ -285,10 +289,18 @@ class Sampler(Generic[StateT]):
                 SWITCH_INTERVAL.adapt()
                 if seen[0] in stacks:
                     period = start_us - weight_us, start_us
-                    self._turns.append(_Turn(stacks[seen[0]], seen[1], at_us, *period))
+                    self._turns.append(
+                        _Turn(_interrupted(stacks[seen[0]]), seen[1], at_us, *period)
+                    )
                 with self._lock:
                     self._take_others(stacks, at_us, weight_us)
                 self.hand_over(at_us - _AWAIT_TIMER_US * (seen[0] == self._timed_thread))
+
+
+def _interrupted(stack: Stack) -> Stack:
+    """Without the timer's handler, which would pass for a call that the timer never meets."""
+    codes = [code for code, _, _ in stack]
+    return stack[codes.index(HANDLER_CODE) + 1 :] if HANDLER_CODE in codes else stack
 
 
 def _snapshot(threads: list[int]) -> Stacks:

@@ -94,6 +94,38 @@ def test_what_follows_a_long_call_is_not_charged_to_the_next_line(tmp_path):
     assert follows / (follows + precedes) == pytest.approx(stopwatch, abs=0.15)
 
 
+def test_a_blocked_call_keeps_the_time_in_which_it_queues_for_a_core(tmp_path):
+    require(cpu_timer._is_safe(), f"Linux {platform.release()} gets no timer")
+    code = """
+        import subprocess
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        spent = [0, 0]
+        def reads():
+            time.sleep(0.015)
+        def counts():
+            for number in range(100_000): number * number
+        def get_batch():
+            for which, work in enumerate([reads, counts]):
+                began = time.perf_counter()
+                work()
+                spent[which] += time.perf_counter() - began
+        get_batch = record(get_batch, folder)
+        spin = f"import os\\nwhile os.getppid() == {os.getpid()}: pass"
+        rivals = [subprocess.Popen([sys.executable, "-c", spin]) for _ in range(2)]
+        while sum(spent) < 8:
+            get_batch()
+        for rival in rivals:
+            rival.kill()
+            rival.wait()
+        print(spent[0] / sum(spent))
+        """
+    stopwatch = float(train(tmp_path, code))
+
+    times = Written(tmp_path).sampled()
+    reads, counts = times["reads", "loader"], times["counts", "loader"]
+    assert reads / (reads + counts) == pytest.approx(stopwatch, abs=0.13)
+
+
 def test_the_scripts_signals_timers_and_random_numbers_stay_its_own(tmp_path):
     code = """
         import random, signal
