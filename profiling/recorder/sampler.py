@@ -287,12 +287,10 @@ class Sampler(Generic[StateT]):
                 SWITCH_INTERVAL.restore()
             elif weight_us and journal.is_open:
                 SWITCH_INTERVAL.adapt()
-                if seen[0] in stacks:
-                    period = start_us - weight_us, start_us
-                    self._turns.append(
-                        _Turn(_interrupted(stacks[seen[0]]), seen[1], at_us, *period)
-                    )
                 with self._lock:
+                    if seen[0] in stacks:
+                        stack, from_us = _interrupted(stacks[seen[0]]), start_us - weight_us
+                        self._turns.append(_Turn(stack, seen[1], at_us, from_us, start_us))
                     self._take_others(stacks, at_us, weight_us)
                 self.hand_over(at_us - _AWAIT_TIMER_US * (seen[0] == self._timed_thread))
 
