@@ -60,10 +60,13 @@ def _measure(name: str, python: str, output: Path) -> dict:
 
 
 def _check(python: str, name: str, **settings: dict) -> dict[str, list[float]]:
-    """Each setting's rate in each round. They take turns, since a machine's speed drifts."""
+    """Each setting's rate in each round. They take turns, since a machine's speed drifts.
+
+    Each round is a new start of the job, as each trial is: a job's speed differs between starts.
+    """
     distinct = list({json.dumps(own): own for own in settings.values()}.values())
-    rates = _rates(python, name, _CHECK_S, distinct * _CHECK_ROUNDS)
-    return {key: rates[distinct.index(own) :: len(distinct)] for key, own in settings.items()}
+    rounds = [_rates(python, name, _CHECK_S, distinct) for _ in range(_CHECK_ROUNDS)]
+    return {key: [rates[distinct.index(own)] for rates in rounds] for key, own in settings.items()}
 
 
 def _rates(python: str, name: str, seconds: float, settings: list[dict]) -> list[float]:
