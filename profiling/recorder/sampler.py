@@ -9,6 +9,7 @@ right however quickly it alternates; the thread's samples then only say how much
 from __future__ import annotations
 
 import gc
+import math
 import operator
 import random
 import sys
@@ -30,6 +31,7 @@ EARLY_PERIOD_US, LATE_PERIOD_US, EARLY_FOR_US = 20_000, 100_000, 20_000_000
 _EARLY_TICK_US, _LATE_TICK_US = 5_000, 50_000
 SWITCH_INTERVAL_S = 0.0001
 _ADAPT_EVERY_US = 500_000
+_WAKES_PER_WAIT, _REMEMBERED_WAITS = 4, 16
 # Threads compete if all but the busiest use this much. Where that is unknown, if they are many.
 _RIVALS_CORES, _RIVALS_FROM_THREADS = 0.25, 5
 _MOSTLY_BLOCKED, _SELDOM_RUNS, _MAX_OWED_TURNS = 0.8, 3, 20
@@ -73,14 +75,29 @@ class _Tick(NamedTuple):
 
 
 class SwitchInterval:
-    """Short, except while threads compete for the lock: they would pay for every switch."""
+    """As short as is cheap. Threads that compete for the lock would pay for every switch.
+
+    And a thread that waits for the lock wakes once in each interval. That is in vain while the
+    holder is in one long call or queues for a core, so the interval grows with the waits.
+    """
 
     def __init__(self) -> None:
         self._scripts_s = self._set_s = sys.getswitchinterval()
         self._cpu_us: dict[int, int] = {}
-        self._checked_s = 0.0
+        self._checked_s = self._mean_wait_s = 0.0
+        self._has_rivals = False
 
-    def adapt(self) -> None:
+    def adapt(self, waited_us: int) -> None:
+        self._mean_wait_s += (waited_us / 1e6 - self._mean_wait_s) / _REMEMBERED_WAITS
+        self._look_for_rivals()
+        cheap_s = max(SWITCH_INTERVAL_S, self._mean_wait_s / _WAKES_PER_WAIT)
+        self._set(math.inf if self._has_rivals else cheap_s)
+
+    def restore(self) -> None:
+        self._checked_s = 0.0
+        self._set(math.inf)
+
+    def _look_for_rivals(self) -> None:
         now_s = time.monotonic()
         elapsed_us = 1e6 * (now_s - self._checked_s)
         if elapsed_us < _ADAPT_EVERY_US:
@@ -90,18 +107,14 @@ class SwitchInterval:
         self._cpu_us = {one: us for one in ids if (us := system.thread_cpu_us(one)) is not None}
         if self._cpu_us:
             used_us = sorted(us - before.get(one, us) for one, us in self._cpu_us.items())
-            self._set(sum(used_us[:-1]) < _RIVALS_CORES * elapsed_us)
+            self._has_rivals = sum(used_us[:-1]) >= _RIVALS_CORES * elapsed_us
         else:
-            self._set(len(ids) < _RIVALS_FROM_THREADS)
+            self._has_rivals = len(ids) >= _RIVALS_FROM_THREADS
 
-    def restore(self) -> None:
-        self._checked_s = 0.0
-        self._set(False)
-
-    def _set(self, short: bool) -> None:
+    def _set(self, at_most_s: float) -> None:
         if sys.getswitchinterval() != self._set_s:
             self._scripts_s = self._set_s = sys.getswitchinterval()
-        wanted_s = min(SWITCH_INTERVAL_S, self._scripts_s) if short else self._scripts_s
+        wanted_s = min(at_most_s, self._scripts_s)
         if abs(wanted_s - self._set_s) > 2e-6:
             sys.setswitchinterval(wanted_s + 1e-7)  # it rounds down to microseconds
             self._set_s = sys.getswitchinterval()
@@ -115,6 +128,7 @@ class Sampler(Generic[StateT]):
 
     `look` gives that thread and its state, or None while sampling rests. It must be quick: the job
     soon asks for the lock again, and what is read after that belongs to another moment.
+    `thinning` multiplies the time between samples.
     """
 
     def __init__(
@@ -124,9 +138,9 @@ class Sampler(Generic[StateT]):
         take: Callable[[Stack, StateT, int, int], None],
         others: Callable[[], list[int]],
         take_others: Callable[[Stacks, int, int], None],
-        late_period_us: int = LATE_PERIOD_US,
+        thinning: int = 1,
     ) -> None:
-        self._journal, self._late_period_us = journal, late_period_us
+        self._journal, self._thinning = journal, thinning
         self._look, self._take, self._others, self._take_others = look, take, others, take_others
         self._jitter = random.Random()  # its own, so that the script's random numbers stay the same
         self._timed_thread: int | None = None
@@ -221,11 +235,11 @@ class Sampler(Generic[StateT]):
         return counts
 
     def _period_us(self, at_us: int) -> int:
-        return EARLY_PERIOD_US if at_us < EARLY_FOR_US else self._late_period_us
+        return self._thinning * (EARLY_PERIOD_US if at_us < EARLY_FOR_US else LATE_PERIOD_US)
 
     def _keeps_every_tick(self, at_us: int) -> bool:
         """Many workers have enough samples between them."""
-        return at_us < EARLY_FOR_US and self._late_period_us <= LATE_PERIOD_US
+        return at_us < EARLY_FOR_US and self._thinning == 1
 
     def _on_timer(self, frame: FrameType) -> int:
         """What this raised would be raised in the job, at whichever line it had come to."""
@@ -277,6 +291,7 @@ class Sampler(Generic[StateT]):
             seen = self._look()
             stacks = {} if seen is None else _snapshot([seen[0], *self._others()])
             at_us, weight_us = journal.now_us(), 0
+            waited_us = at_us - due_us
             # One turn in each period, at random, so that no rhythm of the job can hide. A late
             # sample stands for all the turns that it has missed.
             while due_us <= at_us:
@@ -286,7 +301,7 @@ class Sampler(Generic[StateT]):
             if seen is None:
                 SWITCH_INTERVAL.restore()
             elif weight_us and journal.is_open:
-                SWITCH_INTERVAL.adapt()
+                SWITCH_INTERVAL.adapt(waited_us)
                 with self._lock:
                     if seen[0] in stacks:
                         stack, from_us = _interrupted(stacks[seen[0]]), start_us - weight_us

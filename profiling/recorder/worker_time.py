@@ -178,9 +178,9 @@ class WorkerProcess:
             self.watch(self._main, is_worker=False)
         self._journal.define("process", **self._who, at_us=self._journal.now_us())
         # However many workers there are, together they take as many samples as four.
-        period_us = sampler.LATE_PERIOD_US * max(1, assignment.workers // 4)
+        thinning = max(1, assignment.workers // 4)
         callbacks = self._look, self._take_sample, self._other_idents, self._take_others
-        self._sampler = Sampler(self._journal, *callbacks, period_us)
+        self._sampler = Sampler(self._journal, *callbacks, thinning)
         self._journal.start(lambda: Path(assignment.path), self._report, WRITE_EVERY_S)
         self._sampler.start(with_timer=self._times_batches)
 
