@@ -1,12 +1,13 @@
 """What a whole recording costs: throughput beside py-spy, bytes per device-hour, and memory.
 
-    python -m benchmarks.recorder_cost [throughput|size|memory]
+    python -m benchmarks.recorder_cost [throughput|workers|size|memory]
 
-`throughput` needs Linux, and for its peer `py-spy` on the PATH with the right to trace. `size`
-needs PyTorch.
+`throughput` needs Linux, and for its peer `py-spy` on the PATH with the right to trace. `workers`
+needs Linux and PyTorch, and `size` needs PyTorch.
 """
 
 import json
+import multiprocessing
 import os
 import random
 import resource
@@ -18,6 +19,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from itertools import islice, repeat
 from pathlib import Path
@@ -27,12 +29,14 @@ from profiling.recorder import record, sampler
 from profiling.recorder.session import STATE
 
 ROUNDS, STEPS_PER_TURN, STACK_DEPTH = 30, 25, 30
+WORKER_COUNTS, WORKER_ROUNDS, WORKER_ITEMS = (2, 12), 5, 192
 SIZE_SECONDS, SIZE_WORKERS, SIZE_STEP_S = 30, 8, 0.05
 MEMORY_STEPS = 4_000_000
 
 _random = random.Random(0)
 PIECES = {*string.ascii_lowercase, *(a + b for a in string.ascii_lowercase for b in "aeiou")}
 WORDS = ["".join(_random.choices(string.ascii_lowercase, k=10)) for _ in range(800)]
+EVENTS = json.dumps([{"at": [n / 7, n / 3]} for n in range(6000)])
 
 
 def tokenise(words: list[str]) -> int:
@@ -111,6 +115,56 @@ def _py_spy(output: Path) -> Iterator[None]:
     output.unlink()
 
 
+class _Events:
+    """Partly Python, and partly one long call that keeps the interpreter lock."""
+
+    def __len__(self) -> int:
+        return WORKER_ITEMS
+
+    def __getitem__(self, index: int) -> int:
+        return len(json.loads(EVENTS)) + tokenise(WORDS)
+
+
+def workers() -> dict[str, object]:
+    """Extra CPU time for an epoch, which is the loss when workers fill every core.
+
+    A bare and a recorded job share two cores at the same time, so a drift in speed cancels out.
+    """
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    turns = {"bare again": None, "at first": 10**9, "afterwards": 0}
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+
+        def extra_percent(count: int, early_for_us: int | None) -> float:
+            bare_s, other_s = pool.map(_epoch_cpu_s, repeat(count), (None, early_for_us))
+            return 100 * (other_s / bare_s - 1)
+
+        extra_percent(2, None)  # imports
+        return {
+            f"{count} on a core": {
+                name: _rounded(sorted(extra_percent(count, turn) for _ in range(WORKER_ROUNDS)))
+                for name, turn in turns.items()
+            }
+            for count in WORKER_COUNTS
+        }
+
+
+def _epoch_cpu_s(count: int, early_for_us: int | None) -> float:
+    import torch
+
+    loader = torch.utils.data.DataLoader(
+        _Events(), 4, num_workers=count, multiprocessing_context="fork"
+    )
+    began_s = sum(os.times()[:4])
+    if early_for_us is None:
+        list(loader)
+    else:
+        sampler.EARLY_FOR_US = early_for_us
+        with tempfile.TemporaryDirectory() as folder:
+            list(record(loader, folder))
+            STATE.recordings.pop(Path(folder)).finish()
+    return sum(os.times()[:4]) - began_s
+
+
 class _SlowStore:
     def __len__(self) -> int:
         return 10**6
@@ -160,9 +214,9 @@ def memory() -> dict[str, object]:
 
 
 if __name__ == "__main__":
+    cases = {case.__name__: case for case in (throughput, workers, size, memory)}
     if sys.argv[1:]:
-        case = {"throughput": throughput, "size": size, "memory": memory}[sys.argv[1]]
-        print(json.dumps({sys.argv[1]: case()}))
+        print(json.dumps({sys.argv[1]: cases[sys.argv[1]]()}))
     else:
-        for name in ("throughput", "size", "memory"):
+        for name in cases:
             subprocess.run([sys.executable, "-m", "benchmarks.recorder_cost", name], check=True)

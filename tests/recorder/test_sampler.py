@@ -1,4 +1,5 @@
 import platform
+import sys
 
 import pytest
 
@@ -124,6 +125,41 @@ def test_a_blocked_call_keeps_the_time_in_which_it_queues_for_a_core(tmp_path):
     times = Written(tmp_path).sampled()
     reads, counts = times["reads", "loader"], times["counts", "loader"]
     assert reads / (reads + counts) == pytest.approx(stopwatch, abs=0.13)
+
+
+def test_no_thread_polls_for_the_lock_throughout_a_long_call_that_keeps_it(tmp_path):
+    require(sys.platform == "linux", "only Linux counts a thread's switches")
+    code = """
+        import resource
+        def others_waits():
+            scopes = resource.RUSAGE_SELF, resource.RUSAGE_THREAD
+            whole, own = (resource.getrusage(scope).ru_nvcsw for scope in scopes)
+            return whole - own
+        get_batch = record(lambda: sum(range(1_000_000)), folder)
+        for _ in range(2):  # the first is for settling
+            waits, began = others_waits(), time.monotonic()
+            while time.monotonic() - began < 1.5:
+                get_batch()
+        print((others_waits() - waits) / (time.monotonic() - began))
+        """
+    # Fifty samples a second take a few waits each. Polling takes thousands.
+    assert float(train(tmp_path, code)) < 1000
+
+
+def test_the_switch_interval_follows_the_waits_and_never_exceeds_the_scripts(tmp_path):
+    code = """
+        from profiling.recorder.sampler import SWITCH_INTERVAL
+        sys.setswitchinterval(0.003)
+        for waited_us in (200, 4000, 1_000_000, 200):
+            for _ in range(300):
+                SWITCH_INTERVAL.adapt(waited_us)
+            print(sys.getswitchinterval())
+        SWITCH_INTERVAL.restore()
+        print(sys.getswitchinterval())
+        """
+    intervals_s = [float(line) for line in train(tmp_path, code).split()]
+
+    assert intervals_s == pytest.approx([0.0001, 0.001, 0.003, 0.0001, 0.003], abs=4e-6)
 
 
 def test_the_scripts_signals_timers_and_random_numbers_stay_its_own(tmp_path):
