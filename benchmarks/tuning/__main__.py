@@ -27,7 +27,7 @@ _GRIDS = {
     "huge_batches": _WORKERS[:5],
 }
 _GRID_POINT_S = 1.5
-_CHECK_S, _CHECK_ROUNDS = 1.5, 8
+_CHECK_S, _CHECK_ROUNDS = 3, 6
 
 
 def main() -> None:
@@ -60,21 +60,16 @@ def _measure(name: str, python: str, output: Path) -> dict:
 
 
 def _check(python: str, name: str, **settings: dict) -> dict[str, list[float]]:
-    """Each setting's rate in each round. They take turns, since a machine's speed drifts.
-
-    Each round is a new start of the job, as each trial is: a job's speed differs between starts.
-    """
+    """Each setting's rate in each round. They take turns, since a machine's speed drifts."""
     distinct = list({json.dumps(own): own for own in settings.values()}.values())
     rounds = [_rates(python, name, _CHECK_S, distinct) for _ in range(_CHECK_ROUNDS)]
     return {key: [rates[distinct.index(own)] for rates in rounds] for key, own in settings.items()}
 
 
 def _rates(python: str, name: str, seconds: float, settings: list[dict]) -> list[float]:
-    command = [python, "-W", "ignore", _JOBS, name, str(seconds), *map(json.dumps, settings)]
-    rates = [float(line) for line in subprocess.check_output(command).split()]
-    if len(rates) != len(settings):
-        raise SystemExit(f"{name}: a setting crashed")
-    return rates
+    """Each in a new process, as a user would run it. A forked copy has a different speed."""
+    command = [python, "-W", "ignore", _JOBS, name, str(seconds)]
+    return [float(subprocess.check_output([*command, json.dumps(own)])) for own in settings]
 
 
 def _row(name: str, result: dict) -> str:

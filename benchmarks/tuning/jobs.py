@@ -1,7 +1,7 @@
 """Ten small training jobs. `python jobs.py NAME` trains; it knows nothing of Stallscope.
 
 Their costs are real work, apart from a store's latency and a sleep for the accelerator's time.
-`python jobs.py NAME SECONDS SETTINGS...` prints each setting's batches a second, by a stopwatch.
+`python jobs.py NAME SECONDS SETTINGS` prints its batches a second with these, by a stopwatch.
 """
 
 import io
@@ -140,19 +140,10 @@ def batches_per_second(name, changes, seconds):
     return count / (time.perf_counter() - start_s)
 
 
-def _print_rate(*arguments):
-    print(batches_per_second(*arguments), flush=True)
-
-
 if __name__ == "__main__":
     torch.set_num_threads(1)
     multiprocessing.set_start_method("fork")
     if len(sys.argv) == 2:
         for _ in train(sys.argv[1], {}):
             pass
-    torch.optim.SGD(torch.nn.Linear(1, 1).parameters())  # which imports much of PyTorch, once
-    for text in sys.argv[3:]:
-        arguments = sys.argv[1], json.loads(text), float(sys.argv[2])
-        process = multiprocessing.Process(target=_print_rate, args=arguments)
-        process.start()
-        process.join()
+    print(batches_per_second(sys.argv[1], json.loads(sys.argv[3]), float(sys.argv[2])))
