@@ -111,13 +111,14 @@ def _source(device: Device, file: str, line: int) -> tuple[tuple[int, str], ...]
 def _as_written(sampled_call: str, text: str) -> str | None:
     """In the line's own words where it has them: `image.resize`, not `PIL.resize`."""
     try:
-        calls = [node for node in ast.walk(ast.parse(text.strip())) if isinstance(node, ast.Call)]
+        nodes = list(ast.walk(ast.parse(text.strip())))
     except (SyntaxError, ValueError, RecursionError):
-        calls = []
-    names = [ast.unparse(call.func) for call in calls]
+        nodes = []
+    names = [ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)]
     function = sampled_call.rpartition(".")[2]
     # A call into C leaves no frame, and a private one tells nothing. A lone call is known anyway.
     if not function or function.startswith("_"):
-        return names[0] if len(names) == 1 else None
+        loops = any(isinstance(node, ast.For | ast.While | ast.comprehension) for node in nodes)
+        return names[0] if len(names) == 1 and not loops else None
     plain = (name for name in names if "(" not in name and name.endswith(f".{function}"))
     return next(plain, sampled_call)

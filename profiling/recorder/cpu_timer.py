@@ -22,6 +22,7 @@ from . import system
 # Older kernels also fire such a timer inside system calls.
 _SAFE_FROM_KERNEL = {"x86_64": (5, 10), "aarch64": (5, 18)}
 _SIGEV_THREAD_ID, _CLOCK_MONOTONIC_COARSE = 4, 6
+_RETRY_US = 10_000
 
 
 class CpuTimer:
@@ -77,7 +78,11 @@ class CpuTimer:
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if self._listener is not None and frame is not None and self._pid == os.getpid():
-            self._arm(self._listener(frame))
+            next_us = _RETRY_US
+            try:
+                next_us = self._listener(frame)
+            finally:  # a handler of the script's may have raised in there
+                self._arm(next_us)
 
 
 def _is_safe() -> bool:

@@ -9,14 +9,13 @@ right however quickly it alternates; the thread's samples then only say how much
 from __future__ import annotations
 
 import gc
-import math
 import operator
 import random
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -29,13 +28,13 @@ from .stack_tree import Stack, stack_of
 EARLY_PERIOD_US, LATE_PERIOD_US, EARLY_FOR_US = 20_000, 100_000, 20_000_000
 # The timer's are far cheaper, as no thread has to wake for them.
 _EARLY_TICK_US, _LATE_TICK_US = 5_000, 50_000
-SWITCH_INTERVAL_S = 0.0001
+_SHORTEST_SWITCH_US = 100
 _ADAPT_EVERY_US = 500_000
 _WAKES_PER_WAIT, _REMEMBERED_WAITS = 4, 16
 # Threads compete if all but the busiest use this much. Where that is unknown, if they are many.
 _RIVALS_CORES, _RIVALS_FROM_THREADS = 0.25, 5
 _MOSTLY_BLOCKED, _SELDOM_RUNS, _MAX_OWED_TURNS = 0.8, 3, 20
-_MAX_COUNTED_CALLS, _MAX_LONG_CALLS = 10_000, 500
+_MAX_COUNTED_CALLS, _MAX_LONG_CALLS, _STACKS_PER_LONG_CALL = 10_000, 200, 16
 _BY_THREAD, _BY_TIMER = 0, 1
 _AWAIT_TIMER_US, _MAX_TICKS = 300_000, 128
 _CALL = operator.methodcaller("__call__")
@@ -70,6 +69,19 @@ class _Tick(NamedTuple):
         overlap_us = min(until_us, self.until_us) - max(from_us, self.from_us)
         return max(0, overlap_us) * (1 - self.blocked_share)
 
+    def was_held_up_at(self, at_us: int) -> bool:
+        # The timer is also late when the scheduler's ticks have found the thread blocked.
+        if self.held_up_us <= self.blocked_share * (self.until_us - self.from_us):
+            return False
+        on_core_us = (self.at_us - at_us) * (1 - self.queued_share)
+        return self.from_us < at_us <= self.at_us and on_core_us <= self.held_up_us
+
+    def split(self, stacks: list[Stack]) -> Iterator[_Tick]:
+        span_us, count = self.until_us - self.from_us, len(stacks)
+        edges_us = [self.from_us + span_us * part // count for part in range(count + 1)]
+        for stack, from_us, until_us in zip(stacks, edges_us, edges_us[1:]):
+            yield self._replace(stack=stack, from_us=from_us, until_us=until_us)
+
     def tells_nothing(self) -> bool:
         return not self.stack or self.blocked_share > _MOSTLY_BLOCKED
 
@@ -79,23 +91,27 @@ class SwitchInterval:
 
     And a thread that waits for the lock wakes once in each interval. That is in vain while the
     holder is in one long call or queues for a core, so the interval grows with the waits.
+
+    An interval that the script sets stays. Ours are no round numbers, so that one is still known
+    when the script has saved it and puts it back.
     """
 
     def __init__(self) -> None:
-        self._scripts_s = self._set_s = sys.getswitchinterval()
+        self._usual_us = round(1e6 * sys.getswitchinterval())
         self._cpu_us: dict[int, int] = {}
-        self._checked_s = self._mean_wait_s = 0.0
-        self._has_rivals = False
+        self._checked_s = self._mean_wait_us = 0.0
+        self.has_rivals = False
 
     def adapt(self, waited_us: int) -> None:
-        self._mean_wait_s += (waited_us / 1e6 - self._mean_wait_s) / _REMEMBERED_WAITS
+        self._mean_wait_us += (waited_us - self._mean_wait_us) / _REMEMBERED_WAITS
         self._look_for_rivals()
-        cheap_s = max(SWITCH_INTERVAL_S, self._mean_wait_s / _WAKES_PER_WAIT)
-        self._set(math.inf if self._has_rivals else cheap_s)
+        cheap_us = max(_SHORTEST_SWITCH_US, int(self._mean_wait_us / _WAKES_PER_WAIT))
+        cheap_us = round(cheap_us, -1) + 7
+        self._set(self._usual_us if self.has_rivals else min(cheap_us, self._usual_us))
 
     def restore(self) -> None:
-        self._checked_s = 0.0
-        self._set(math.inf)
+        self._checked_s, self.has_rivals = 0.0, False
+        self._set(self._usual_us)
 
     def _look_for_rivals(self) -> None:
         now_s = time.monotonic()
@@ -107,17 +123,15 @@ class SwitchInterval:
         self._cpu_us = {one: us for one in ids if (us := system.thread_cpu_us(one)) is not None}
         if self._cpu_us:
             used_us = sorted(us - before.get(one, us) for one, us in self._cpu_us.items())
-            self._has_rivals = sum(used_us[:-1]) >= _RIVALS_CORES * elapsed_us
+            self.has_rivals = sum(used_us[:-1]) >= _RIVALS_CORES * elapsed_us
         else:
-            self._has_rivals = len(ids) >= _RIVALS_FROM_THREADS
+            self.has_rivals = len(ids) >= _RIVALS_FROM_THREADS
 
-    def _set(self, at_most_s: float) -> None:
-        if sys.getswitchinterval() != self._set_s:
-            self._scripts_s = self._set_s = sys.getswitchinterval()
-        wanted_s = min(at_most_s, self._scripts_s)
-        if abs(wanted_s - self._set_s) > 2e-6:
-            sys.setswitchinterval(wanted_s + 1e-7)  # it rounds down to microseconds
-            self._set_s = sys.getswitchinterval()
+    def _set(self, wanted_us: int) -> None:
+        now_us = round(1e6 * sys.getswitchinterval())
+        is_ours = _SHORTEST_SWITCH_US < now_us < self._usual_us and now_us % 10
+        if now_us != wanted_us and (is_ours or now_us == self._usual_us):
+            sys.setswitchinterval((wanted_us + 0.1) / 1e6)  # it rounds down to microseconds
 
 
 SWITCH_INTERVAL = SwitchInterval()
@@ -147,7 +161,7 @@ class Sampler(Generic[StateT]):
         self._turns: deque[_Turn] = deque()  # they await the timer's
         self._new_ticks: deque[_Tick] = deque(maxlen=_MAX_TICKS)
         self._ticks: deque[_Tick] = deque(maxlen=_MAX_TICKS)
-        self._long_calls: dict[object, Stack] = {}  # by where the handler runs after them
+        self._long_calls: dict[object, deque[Stack]] = {}  # by where the handler runs after them
         self._seen: dict[object, list[float]] = {}
         self._blocked_owed_us = 0.0
         self._latest_us = 0
@@ -165,32 +179,38 @@ class Sampler(Generic[StateT]):
         with self._lock:
             turns, ticks = self._turns, self._ticks
             while self._new_ticks:
-                tick = self._placed(self._new_ticks.popleft())
-                span_us = tick.until_us - tick.from_us
-                self._count(tick.stack, _BY_TIMER, (1 - tick.blocked_share) * span_us)
-                if not tick.tells_nothing():
-                    # A thread that wakes queues for a core inside the call that blocked it.
-                    waking_share = min(tick.queued_share, tick.blocked_share)
-                    self._blocked_owed_us += (tick.blocked_share + waking_share) * span_us
-                ticks.append(tick)
+                tick = self._new_ticks.popleft()
+                for part in tick.split(self._stacks_behind(tick)):
+                    self._keep(part)
             ticked_until_us = ticks[-1].until_us if ticks else 0
             while turns and (turns[0].at_us <= until_us or turns[0].until_us <= ticked_until_us):
                 self._settle(turns.popleft())
 
-    def _placed(self, tick: _Tick) -> _Tick:
-        """After a long operator, such as `a @ b`, the handler runs only at the next call."""
+    def _keep(self, tick: _Tick) -> None:
+        span_us = tick.until_us - tick.from_us
+        self._count(tick.stack, _BY_TIMER, (1 - tick.blocked_share) * span_us)
+        if not tick.tells_nothing():
+            # A thread that wakes queues for a core inside the call that blocked it.
+            waking_share = min(tick.queued_share, tick.blocked_share)
+            self._blocked_owed_us += (tick.blocked_share + waking_share) * span_us
+        self._ticks.append(tick)
+
+    def _stacks_behind(self, tick: _Tick) -> list[Stack]:
+        """After long operators, such as `a @ b`, the handler runs only at the next call.
+
+        The thread has seen which they were, this time or the last times that the handler ran there.
+        """
         if len(self._long_calls) > _MAX_LONG_CALLS:
             self._long_calls.clear()
         by_thread, by_timer = self._count(tick.stack, _BY_TIMER, 0)
         if tick.held_up_us <= 0 and by_timer <= _SELDOM_RUNS * by_thread:
-            return tick
+            return [tick.stack]
         place = tuple((id(code), offset) for code, offset, _ in tick.stack)
-        # The timer is also late when the scheduler's ticks have found the thread blocked.
-        if place and tick.held_up_us > tick.blocked_share * (tick.until_us - tick.from_us):
-            for turn in self._turns:
-                if tick.at_us - tick.held_up_us <= turn.at_us <= tick.at_us:
-                    self._long_calls[place] = turn.stack
-        return tick._replace(stack=self._long_calls.get(place, tick.stack))
+        seen = [turn.stack for turn in self._turns if tick.was_held_up_at(turn.at_us)]
+        if place and seen:
+            self._long_calls.setdefault(place, deque(maxlen=_STACKS_PER_LONG_CALL)).extend(seen)
+            return seen
+        return [self._jitter.choice(self._long_calls.get(place, [tick.stack]))]
 
     def _settle(self, turn: _Turn) -> None:
         ticks, weight_us = self._ticks, turn.until_us - turn.from_us
@@ -238,8 +258,8 @@ class Sampler(Generic[StateT]):
         return self._thinning * (EARLY_PERIOD_US if at_us < EARLY_FOR_US else LATE_PERIOD_US)
 
     def _keeps_every_tick(self, at_us: int) -> bool:
-        """Many workers have enough samples between them."""
-        return at_us < EARLY_FOR_US and self._thinning == 1
+        """Many workers have enough samples between them, and a tick yields the lock to rivals."""
+        return at_us < EARLY_FOR_US and self._thinning == 1 and not SWITCH_INTERVAL.has_rivals
 
     def _on_timer(self, frame: FrameType) -> int:
         """What this raised would be raised in the job, at whichever line it had come to."""

@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .files import reraise_if_signalled
+
 PROC = Path("/proc")
 CGROUPS = Path("/sys/fs/cgroup")
 _OWN_SCHEDULE = "/proc/thread-self/schedstat"
@@ -42,7 +44,9 @@ def own_queued_us() -> int | None:
     # Opened each time, since a script may close descriptors that it does not know.
     try:
         descriptor = os.open(_OWN_SCHEDULE, os.O_RDONLY)
-    except OSError:
+    except OSError as error:
+        if not isinstance(error, FileNotFoundError):  # which is usual, so it must be quick
+            reraise_if_signalled(error)
         return None
     try:
         numbers = os.read(descriptor, 128).split()
@@ -157,7 +161,8 @@ def _cgroups(controller: str) -> list[Path]:
 def _text(path: Path) -> str:
     try:
         return os.fsdecode(path.read_bytes())
-    except OSError:
+    except OSError as error:
+        reraise_if_signalled(error)
         return ""
 
 

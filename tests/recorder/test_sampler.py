@@ -1,5 +1,6 @@
 import platform
 import sys
+from collections import Counter
 
 import pytest
 
@@ -146,10 +147,9 @@ def test_no_thread_polls_for_the_lock_throughout_a_long_call_that_keeps_it(tmp_p
     assert float(train(tmp_path, code)) < 1000
 
 
-def test_the_switch_interval_follows_the_waits_and_never_exceeds_the_scripts(tmp_path):
+def test_the_switch_interval_follows_the_waits_up_to_the_usual_one(tmp_path):
     code = """
         from profiling.recorder.sampler import SWITCH_INTERVAL
-        sys.setswitchinterval(0.003)
         for waited_us in (200, 4000, 1_000_000, 200):
             for _ in range(300):
                 SWITCH_INTERVAL.adapt(waited_us)
@@ -159,7 +159,77 @@ def test_the_switch_interval_follows_the_waits_and_never_exceeds_the_scripts(tmp
         """
     intervals_s = [float(line) for line in train(tmp_path, code).split()]
 
-    assert intervals_s == pytest.approx([0.0001, 0.001, 0.003, 0.0001, 0.003], abs=4e-6)
+    assert intervals_s == pytest.approx([0.0001, 0.001, 0.005, 0.0001, 0.005], abs=1e-5)
+
+
+def test_the_scripts_switch_interval_stays_until_it_puts_back_the_one_that_it_found(tmp_path):
+    code = """
+        from profiling.recorder.sampler import SWITCH_INTERVAL
+        seen = set()
+        for waited_us in range(0, 20_000, 40):
+            SWITCH_INTERVAL.adapt(waited_us)
+            found = sys.getswitchinterval()
+            sys.setswitchinterval(0.001)
+            SWITCH_INTERVAL.adapt(waited_us)
+            own = sys.getswitchinterval()
+            sys.setswitchinterval(found)
+            SWITCH_INTERVAL.restore()
+            seen.add((own, sys.getswitchinterval()))
+        print(seen)
+        """
+    assert train(tmp_path, code) == "{(0.001, 0.005)}\n"
+
+
+def test_two_long_operators_in_a_row_each_keep_their_share(tmp_path):
+    require(cpu_timer._is_safe(), f"Linux {platform.release()} gets no timer")
+    code = """
+        import hashlib
+        class Matrix:
+            __matmul__ = hashlib.md5
+        matrix, large, small = Matrix(), bytes(45_000_000), bytes(15_000_000)
+        def get_batch():
+            matrix @ large
+            matrix @ small
+        get_batch = record(get_batch, folder)
+        while time.thread_time() < 6:
+            get_batch()
+        print(get_batch.__wrapped__.__code__.co_firstlineno + 1)
+        """
+    first_line = int(train(tmp_path, code))
+
+    written = Written(tmp_path)
+    lines = {row[0]: row[3] for row in written.rows("frames")}
+    times = Counter()
+    for _, weight_us, frame, *_ in written.rows("samples"):
+        times[lines.get(frame)] += weight_us
+    assert times[first_line] / times.total() == pytest.approx(0.75, abs=0.15)
+
+
+def test_a_timeout_that_strikes_in_a_tick_reaches_the_script_and_the_ticks_go_on(tmp_path):
+    require(cpu_timer._is_safe(), f"Linux {platform.release()} gets no timer")
+    code = """
+        import signal
+        from profiling.recorder import system
+        def time_out(*_):
+            raise TimeoutError
+        signal.signal(signal.SIGALRM, time_out)
+        record(int, folder)()
+        class Path:  # the signal comes as the tick opens it
+            def __fspath__(self):
+                signal.raise_signal(signal.SIGALRM)
+        timeouts = 0
+        usual = system._OWN_SCHEDULE
+        while timeouts < 3 and time.thread_time() < 10:
+            try:
+                system._OWN_SCHEDULE = Path()
+                for number in range(100_000): pass
+                system._OWN_SCHEDULE = usual
+            except TimeoutError:
+                system._OWN_SCHEDULE = usual
+                timeouts += 1
+        print(timeouts)
+        """
+    assert train(tmp_path, code) == "3\n"
 
 
 def test_the_scripts_signals_timers_and_random_numbers_stay_its_own(tmp_path):
