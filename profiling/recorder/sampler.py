@@ -8,6 +8,7 @@ right however quickly it alternates; the thread's samples then only say how much
 
 from __future__ import annotations
 
+import dis
 import gc
 import operator
 import random
@@ -37,6 +38,7 @@ _MOSTLY_BLOCKED, _SELDOM_RUNS, _MAX_OWED_TURNS = 0.8, 3, 20
 _MAX_COUNTED_CALLS, _MAX_LONG_CALLS, _STACKS_PER_LONG_CALL = 10_000, 200, 16
 _BY_THREAD, _BY_TIMER = 0, 1
 _AWAIT_TIMER_US, _MAX_TICKS = 300_000, 128
+_OPERATORS = ("BINARY_", "INPLACE_", "UNARY_", "COMPARE_OP", "STORE_SUBSCR")
 _CALL = operator.methodcaller("__call__")
 
 Stacks = dict[int, Stack]
@@ -69,12 +71,14 @@ class _Tick(NamedTuple):
         overlap_us = min(until_us, self.until_us) - max(from_us, self.from_us)
         return max(0, overlap_us) * (1 - self.blocked_share)
 
-    def was_held_up_at(self, at_us: int) -> bool:
+    def was_held_up_by(self, turn: _Turn) -> bool:
         # The timer is also late when the scheduler's ticks have found the thread blocked.
         if self.held_up_us <= self.blocked_share * (self.until_us - self.from_us):
             return False
-        on_core_us = (self.at_us - at_us) * (1 - self.queued_share)
-        return self.from_us < at_us <= self.at_us and on_core_us <= self.held_up_us
+        # The hold-up is only the end of a row of operators. Its start is in the timer's slack.
+        slack_us = (CPU_TIMER.resolution_us + _EARLY_TICK_US) * _is_in_operator(turn.stack)
+        on_core_us = (self.at_us - turn.at_us) * (1 - self.queued_share)
+        return self.from_us < turn.at_us <= self.at_us and on_core_us <= self.held_up_us + slack_us
 
     def split(self, stacks: list[Stack]) -> Iterator[_Tick]:
         span_us, count = self.until_us - self.from_us, len(stacks)
@@ -206,7 +210,7 @@ class Sampler(Generic[StateT]):
         if tick.held_up_us <= 0 and by_timer <= _SELDOM_RUNS * by_thread:
             return [tick.stack]
         place = tuple((id(code), offset) for code, offset, _ in tick.stack)
-        seen = [turn.stack for turn in self._turns if tick.was_held_up_at(turn.at_us)]
+        seen = [turn.stack for turn in self._turns if tick.was_held_up_by(turn)]
         if place and seen:
             self._long_calls.setdefault(place, deque(maxlen=_STACKS_PER_LONG_CALL)).extend(seen)
             return seen
@@ -328,6 +332,10 @@ class Sampler(Generic[StateT]):
                         self._turns.append(_Turn(stack, seen[1], at_us, from_us, start_us))
                     self._take_others(stacks, at_us, weight_us)
                 self.hand_over(at_us - _AWAIT_TIMER_US * (seen[0] == self._timed_thread))
+
+
+def _is_in_operator(stack: Stack) -> bool:
+    return bool(stack) and dis.opname[stack[0][0].co_code[stack[0][1]]].startswith(_OPERATORS)
 
 
 def _interrupted(stack: Stack) -> Stack:

@@ -60,3 +60,10 @@ def test_a_private_function_is_named_by_the_lines_only_call():
     device = Device(id=0, frames=frames, stacks=STACKS, sources=sources)
 
     assert hot_lines(device, samples(device))[0].call == "self.layers"
+
+
+@pytest.mark.parametrize("text", ["for n in range(size): n * n", "x = [n * n for n in range(9)]"])
+def test_a_loops_time_is_not_put_down_to_its_only_call(text):
+    device = Device(id=0, frames=FRAMES, stacks=STACKS, sources=SOURCES.assign(text=text))
+
+    assert hot_lines(device, samples(device, steps=[2]))[0].call is None

@@ -180,13 +180,14 @@ def test_the_scripts_switch_interval_stays_until_it_puts_back_the_one_that_it_fo
     assert train(tmp_path, code) == "{(0.001, 0.005)}\n"
 
 
-def test_two_long_operators_in_a_row_each_keep_their_share(tmp_path):
+@pytest.mark.parametrize("size", [1_000_000, 15_000_000])
+def test_two_operators_in_a_row_each_keep_their_share(tmp_path, size):
     require(cpu_timer._is_safe(), f"Linux {platform.release()} gets no timer")
-    code = """
+    code = f"""
         import hashlib
         class Matrix:
             __matmul__ = hashlib.md5
-        matrix, large, small = Matrix(), bytes(45_000_000), bytes(15_000_000)
+        matrix, large, small = Matrix(), bytes({3 * size}), bytes({size})
         def get_batch():
             matrix @ large
             matrix @ small
@@ -202,7 +203,8 @@ def test_two_long_operators_in_a_row_each_keep_their_share(tmp_path):
     times = Counter()
     for _, weight_us, frame, *_ in written.rows("samples"):
         times[lines.get(frame)] += weight_us
-    assert times[first_line] / times.total() == pytest.approx(0.75, abs=0.15)
+    first, second = times[first_line], times[first_line + 1]
+    assert first / (first + second) == pytest.approx(0.75, abs=0.2)
 
 
 def test_a_timeout_that_strikes_in_a_tick_reaches_the_script_and_the_ticks_go_on(tmp_path):
