@@ -80,11 +80,11 @@ class _Tick(NamedTuple):
         on_core_us = (self.at_us - turn.at_us) * (1 - self.queued_share)
         return self.from_us < turn.at_us <= self.at_us and on_core_us <= self.held_up_us + slack_us
 
-    def split(self, stacks: list[Stack]) -> Iterator[_Tick]:
-        span_us, count = self.until_us - self.from_us, len(stacks)
+    def split(self, sights: list[tuple[Stack, Any]]) -> Iterator[_Tick]:
+        span_us, count = self.until_us - self.from_us, len(sights)
         edges_us = [self.from_us + span_us * part // count for part in range(count + 1)]
-        for stack, from_us, until_us in zip(stacks, edges_us, edges_us[1:]):
-            yield self._replace(stack=stack, from_us=from_us, until_us=until_us)
+        for (stack, state), from_us, until_us in zip(sights, edges_us, edges_us[1:]):
+            yield self._replace(stack=stack, state=state, from_us=from_us, until_us=until_us)
 
     def tells_nothing(self) -> bool:
         return not self.stack or self.blocked_share > _MOSTLY_BLOCKED
@@ -184,7 +184,7 @@ class Sampler(Generic[StateT]):
             turns, ticks = self._turns, self._ticks
             while self._new_ticks:
                 tick = self._new_ticks.popleft()
-                for part in tick.split(self._stacks_behind(tick)):
+                for part in tick.split(self._sights_behind(tick)):
                     self._keep(part)
             ticked_until_us = ticks[-1].until_us if ticks else 0
             while turns and (turns[0].at_us <= until_us or turns[0].until_us <= ticked_until_us):
@@ -199,22 +199,24 @@ class Sampler(Generic[StateT]):
             self._blocked_owed_us += (tick.blocked_share + waking_share) * span_us
         self._ticks.append(tick)
 
-    def _stacks_behind(self, tick: _Tick) -> list[Stack]:
+    def _sights_behind(self, tick: _Tick) -> list[tuple[Stack, Any]]:
         """After long operators, such as `a @ b`, the handler runs only at the next call.
 
         The thread has seen which they were, this time or the last times that the handler ran there.
+        Each stack comes with its own state, since a late tick may span the end of a fetch.
         """
         if len(self._long_calls) > _MAX_LONG_CALLS:
             self._long_calls.clear()
         by_thread, by_timer = self._count(tick.stack, _BY_TIMER, 0)
         if tick.held_up_us <= 0 and by_timer <= _SELDOM_RUNS * by_thread:
-            return [tick.stack]
+            return [(tick.stack, tick.state)]
         place = tuple((id(code), offset) for code, offset, _ in tick.stack)
-        seen = [turn.stack for turn in self._turns if tick.was_held_up_by(turn)]
+        seen = [(turn.stack, turn.state) for turn in self._turns if tick.was_held_up_by(turn)]
         if place and seen:
-            self._long_calls.setdefault(place, deque(maxlen=_STACKS_PER_LONG_CALL)).extend(seen)
+            known = self._long_calls.setdefault(place, deque(maxlen=_STACKS_PER_LONG_CALL))
+            known.extend(stack for stack, state in seen if state == tick.state)
             return seen
-        return [self._jitter.choice(self._long_calls.get(place, [tick.stack]))]
+        return [(self._jitter.choice(self._long_calls.get(place) or [tick.stack]), tick.state)]
 
     def _settle(self, turn: _Turn) -> None:
         ticks, weight_us = self._ticks, turn.until_us - turn.from_us

@@ -207,6 +207,24 @@ def test_two_operators_in_a_row_each_keep_their_share(tmp_path, size):
     assert first / (first + second) == pytest.approx(0.75, abs=0.2)
 
 
+def test_a_tick_that_comes_after_the_fetch_leaves_its_samples_in_the_loader(tmp_path):
+    code = """
+        import signal
+        def get_batch():
+            for _ in range(2_000_000):
+                pass
+        get_batch = record(get_batch, folder)
+        while time.thread_time() < 3:
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])
+            get_batch()
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGURG])
+        """
+    train(tmp_path, code)
+
+    times = Written(tmp_path).sampled()
+    assert times["get_batch", "loader"] > 20 * times["get_batch", "host"]
+
+
 def test_a_timeout_that_strikes_in_a_tick_reaches_the_script_and_the_ticks_go_on(tmp_path):
     require(cpu_timer._is_safe(), f"Linux {platform.release()} gets no timer")
     code = """
