@@ -78,7 +78,7 @@ def test_a_rank_that_logs_does_host_work_and_its_peer_waits_in_a_collective(tmp_
     assert steps_and_samples(tmp_path) == [(40, 160)] * 2
     first, second = (Written(tmp_path, rank).sampled() for rank in range(2))
     assert first["log", "host"] > 4 * first["log", "model"]
-    assert first["functional_loss", "model"] > 10 * first["functional_loss", "host"]
+    assert first["functional_loss", "model"] > 0 == first["functional_loss", "host"]
     assert second.most_common(1)[0][0] == ("train", "collective")
 
 
