@@ -77,8 +77,10 @@ def _add_round(name: str, python: str, result: dict) -> None:
 def _needs_round(result: dict) -> bool:
     """Only the noise decides this, not whether a target is met."""
     rounds = len(result["after"])
-    if not _MIN_ROUNDS <= rounds < _MAX_ROUNDS:
-        return rounds < _MIN_ROUNDS
+    if rounds < _MIN_ROUNDS:
+        return True
+    if rounds >= _MAX_ROUNDS:
+        return False
     ratios = (_ratios(result["after"], result[key]) for key in ("before", "at_best"))
     return any(stdev(own) / mean(own) / rounds**0.5 > _WANTED_ERROR for own in ratios)
 
