@@ -20,8 +20,9 @@ FOLDER_VARIABLE = "STALLSCOPE_TRIAL_FOLDER"
 SETTINGS = "settings.json"  # by loader name, what to change
 ANY_LOADER = "*"  # in place of a name: every other loader whose dataset is indexed
 # pulse-PID has lines of monotonic seconds, a kind, a count and the loader's name. The kinds are
-# "train" and "evaluate" for a fetch, with its number, and "begin" for a pass, with its length or 0.
-# With each pass come "workers" and "prefetched", the batches that they may have ready.
+# "train" and "evaluate" for a fetch, with the process's page faults so far, and "begin" for a pass,
+# with its length or 0. With each pass come "workers" and "prefetched", the batches that they may
+# have ready.
 PULSE = "pulse"
 HOLD = "hold"  # the number of the fetch at which every loop is to wait, and say so with hold-PID
 LEAVE = "leave"  # lets the waiting loops exit
@@ -71,7 +72,7 @@ def before_fetch(name: str) -> None:
     if not IN_TRIAL:
         return
     torch, number = sys.modules.get("torch"), next(_fetch_numbers)
-    _pulse("train" if torch is None or torch.is_grad_enabled() else "evaluate", number, name)
+    _pulse("train" if torch is None or torch.is_grad_enabled() else "evaluate", page_faults(), name)
     hold = Path(_FOLDER, HOLD)
     # Ranks stop at the same fetch, or else one would wait for the other in a collective.
     if hold.exists() and number >= int(hold.read_text(encoding="utf-8")):
@@ -96,6 +97,13 @@ def saving() -> Iterator[None]:
         finally:
             # A worker forked meanwhile shares the lock, so closing would not release it.
             fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+def page_faults() -> int:
+    """Those of this process that needed no disk."""
+    import resource  # not on Windows, where no trial runs
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def _pulse(kind: str, count: int, name: str) -> None:

@@ -30,6 +30,7 @@ class Pace:
     batch_ms: Estimate  # with what evaluation and new passes add to it
     batches: int
     seconds: float
+    page_faults: int  # of the loop's process, in that time
     cycle: int | None  # in training batches; None if no whole one was measured
     is_precise: bool
     outlasts_queue: bool  # the swings of a deep queue have evened out
@@ -42,6 +43,7 @@ class Pulse:
 
     times_s: list[float] = field(default_factory=list)
     loaders: list[str] = field(default_factory=list)
+    page_faults: list[int] = field(default_factory=list)  # so far
     begins: set[int] = field(default_factory=set)  # positions in the above
     counts: Counter[tuple[str, str | None]] = field(default_factory=Counter)  # by kind and loader
     _training: Counter[str] = field(default_factory=Counter)
@@ -59,6 +61,7 @@ class Pulse:
             self.begins.add(len(self.times_s))
         self.times_s.append(float(time_s))
         self.loaders.append(name)
+        self.page_faults.append(int(count))
         self._training[name] += kind == "train"
 
     @property
@@ -128,6 +131,7 @@ def pace_of(pulse: Pulse, *, in_cycles: bool | None, has_ended: bool = False) ->
         batch_ms=Estimate(batch_ms, batch_ms - margin_ms, batch_ms + margin_ms),
         batches=batches,
         seconds=float(gaps_ms.sum()) / 1000,
+        page_faults=pulse.page_faults[window.stop] - pulse.page_faults[window.start],
         cycle=cycle,
         is_precise=enough and margin_ms <= _PRECISION * batch_ms,
         outlasts_queue=batches >= _ENOUGH_QUEUES * prefetched,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.workers import limit_of, timed_workers, worker_time
+from ..analysis.workers import limit_of, timed_workers, usable_cores, worker_time
 from ..diagnosis.replay import NO_GAIN, current_setup, judge, predict
 from ..errors import ProfileError
 from ..model import Device, Run, column
@@ -30,6 +30,7 @@ _OWN_NAMES = {"num_workers": "workers", "pin_memory": "pinned_memory"}
 class Proposal:
     settings: Settings
     predicted: float | None  # against the trial that it was read from
+    least_s: float = 0.0  # to measure for
 
 
 def faster(trial: Trial, baseline: Trial) -> Iterator[Proposal]:
@@ -37,7 +38,8 @@ def faster(trial: Trial, baseline: Trial) -> Iterator[Proposal]:
     run, device = trial.run, trial.device
     if run is None or device is None:
         return
-    rows = _tunable(device)
+    # A loader that gave up its workers to save a slow hand-over would only get that back.
+    rows = [row for row in _tunable(device) if not _gave_up_workers(trial, row)]
     room = trial.ending.room_for_workers
     for changes in (
         {row["name"]: _for_supply(run, device, row, room) for row in rows},
@@ -83,6 +85,10 @@ def smaller(trial: Trial, baseline: Trial) -> Iterator[Proposal]:
 def _tunable(device: Device) -> list[dict[str, Any]]:
     rows = loaders_of(device)
     return [row for row in rows if row.get("kind") == "DataLoader" and "workers" in row]
+
+
+def _gave_up_workers(trial: Trial, row: dict[str, Any]) -> bool:
+    return trial.settings.get(row["name"], {}).get("num_workers") == 0
 
 
 def may_change_workers(row: dict[str, Any]) -> bool:
@@ -162,7 +168,11 @@ def _for_headroom(device: Device, row: dict[str, Any], room: int | None) -> Chan
         return {}
     more = min(math.ceil(now / 4), now if room is None else room)
     is_tight = limit.kind in ("cpu", "storage") and shares.idle < _TIGHT_IDLE_SHARE
-    return {"num_workers": now + more} if is_tight and more else {}
+    # Batches come in turn, so a worker on a faster core idles, and its core with it. Only a spare
+    # worker can use that core. The replay takes all cores to be alike.
+    has_core_each = now <= (usable_cores(device.facts) or 0) and limit.because in (None, "affinity")
+    is_uneven = limit.kind == "cores" and has_core_each and shares.idle > _SLOW_SHARE
+    return {"num_workers": now + more} if (is_tight or is_uneven) and more else {}
 
 
 def _for_copies(device: Device, row: dict[str, Any]) -> Changes:

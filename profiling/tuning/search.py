@@ -7,23 +7,20 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
 
-from ..analysis.estimates import Estimate
 from ..diagnosis import diagnose
 from ..diagnosis.replay import NO_GAIN
 from ..errors import ProfileError
 from ..model import Run
 from ..recorder.files import Options
 from . import proposals
+from .gains import seconds_to_prove, with_speedups
 from .pace import Pace, pace_of
 from .proposals import Proposal
 from .results import RESULT_NAME, Outcome, Trial, Tuning, as_json, loaders_of
 from .trial import Interrupts, Plan, Settings, run_trial
 
 MOST_TRIALS = 5
-# Two starts of one job differ by more than either's own steps suggest.
-_BETWEEN_STARTS = 0.02
 _BASELINE_PATIENCE_S = 120.0
 _LEAST_PATIENCE_S = 20.0
 _PATIENCE_OVER_BASELINE = 5
@@ -44,7 +41,7 @@ def tune(
     search = _Search(command, options, read, interrupts, on_progress, time.monotonic(), budget_s)
     proposal: Proposal | None = Proposal({}, None)
     while proposal is not None:
-        search.trials = _with_speedups([*search.trials, search.measure(proposal)])
+        search.trials = with_speedups([*search.trials, search.measure(proposal)])
         proposal = next_proposal(search.trials)
         # A trial takes about as long as the last, and one that is cut short shows nothing.
         left_s = budget_s - (time.monotonic() - search.started_s)
@@ -87,9 +84,14 @@ def _repeat(trials: Sequence[Trial], leader: Trial) -> Proposal | None:
     """Spare trials measure a gain again: a machine's speed drifts, and caches fill."""
     if _speedup(leader) > NO_GAIN:
         for trial in (trials[0], leader):
-            if sum(other.settings == trial.settings for other in trials) == 1:
-                return Proposal(trial.settings, trial.predicted)
+            if not _is_repeated(trial, trials):
+                least_s = seconds_to_prove(trials, trial.settings, leader.settings)
+                return Proposal(trial.settings, trial.predicted, least_s)
     return None
+
+
+def _is_repeated(trial: Trial, trials: Sequence[Trial]) -> bool:
+    return sum(other.settings == trial.settings for other in trials) > 1
 
 
 def conclude(trials: Sequence[Trial], seconds: float) -> Tuning:
@@ -133,7 +135,7 @@ class _Search:
 
     def measure(self, proposal: Proposal) -> Trial:
         number, folder = len(self.trials) + 1, self.options.folder
-        plan, earlier = self._plan(proposal.settings), set(folder.glob("start-*"))
+        plan, earlier = self._plan(proposal), set(folder.glob("start-*"))
         log = folder / f"{self.result.stem}-trial-{number}.log"
         try:
             ending = run_trial(
@@ -179,12 +181,13 @@ class _Search:
             predicted=proposal.predicted,
         )
 
-    def _plan(self, settings: Settings) -> Plan:
+    def _plan(self, proposal: Proposal) -> Plan:
         deadline_s = self.started_s + self.budget_s
         # Few tunings need all their trials.
         allowed_s = (deadline_s - time.monotonic()) / min(MOST_TRIALS - len(self.trials), 3)
         plan = Plan(
-            settings=settings,
+            settings=proposal.settings,
+            least_s=proposal.least_s,
             allowed_s=allowed_s,
             deadline_s=deadline_s,
             first_fetch_within_s=math.inf,
@@ -207,28 +210,12 @@ def _patience_s(usual_s: float) -> float:
     return max(_LEAST_PATIENCE_S, _PATIENCE_OVER_BASELINE * usual_s)
 
 
-def _with_speedups(trials: list[Trial]) -> list[Trial]:
-    """Trials of the same settings are taken together."""
-
-    def time_and_error(settings: Settings) -> tuple[float, float]:
-        own = [t.pace.batch_ms for t in trials if t.pace and t.settings == settings]
-        values = [time_ms.value for time_ms in own]
-        errors = [(time_ms.high or time_ms.value) / time_ms.value - 1 for time_ms in own]
-        spread = math.log(max(values) / min(values)) / 2
-        return fmean(values), max(math.hypot(*errors) / len(own), spread)
-
-    def speedup(settings: Settings) -> Estimate:
-        if not settings:
-            return Estimate(1.0, 1.0, 1.0)
-        (before_ms, after_ms), errors = zip(*map(time_and_error, ({}, settings)), strict=True)
-        ratio, margin = before_ms / after_ms, math.hypot(*errors, _BETWEEN_STARTS)
-        return Estimate(ratio, ratio * math.exp(-margin), ratio * math.exp(margin))
-
-    return [replace(t, speedup=speedup(t.settings)) if t.pace else t for t in trials]
-
-
 def _speedup(trial: Trial) -> float:
     return 0.0 if trial.speedup is None else trial.speedup.value
+
+
+def _least_speedup(trial: Trial) -> float:
+    return 0.0 if trial.speedup is None else trial.speedup.low or 0.0
 
 
 def _is_healthy(trial: Trial) -> bool:
@@ -237,11 +224,14 @@ def _is_healthy(trial: Trial) -> bool:
 
 def _choice(trials: Sequence[Trial]) -> Trial:
     """The smallest setting that is as good as the best, if its gain is clear of the noise."""
-    gains = [t for t in trials if t.speedup and (t.speedup.low or 0) > 1 and _speedup(t) > NO_GAIN]
+    gains = [t for t in trials if _least_speedup(t) > 1 and _speedup(t) > NO_GAIN]
     failed = [trial.settings for trial in trials if trial.status in _FAILED]
     gains = [trial for trial in gains if trial.settings not in failed]
     if not gains:
         return trials[0]
+    # One short trial may have been lucky, so it must clearly beat a gain that was measured twice.
+    proven = max((_speedup(t) for t in gains if _is_repeated(t, trials)), default=0.0)
+    gains = [t for t in gains if _is_repeated(t, trials) or _least_speedup(t) * NO_GAIN > proven]
     best = max(map(_speedup, gains))
     return min((trial for trial in gains if _speedup(trial) * NO_GAIN >= best), key=_size)
 

@@ -61,6 +61,7 @@ class Interrupts:
 class Plan:
     settings: Settings
     in_cycles: bool | None = None  # None for the baseline
+    least_s: float = 0.0  # to measure for
     allowed_s: float  # after this, any measurement is enough
     deadline_s: float  # on the monotonic clock
     first_fetch_within_s: float
@@ -224,6 +225,8 @@ class _Job:
         plan, is_baseline = self._plan, self._plan.in_cycles is None
         if pace.is_complete or spent_s > plan.allowed_s:
             return True
+        if pace.seconds < plan.least_s:
+            return False
         # Evaluation and the workers' restart show only once a pass has ended.
         if is_baseline and pace.cycle is None:
             ahead_s = self.pulse.seconds_to_next_pass()

@@ -1,13 +1,16 @@
 """The search, on a simulated job whose recordings are real files."""
 
 import json
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from profiling import open_run
+from profiling.analysis.estimates import Estimate
 from profiling.demo.recorded_job import Job, write_job
 from profiling.recorder.files import Options
-from profiling.tuning import Interrupts, search, trials_beside, tune
+from profiling.tuning import Interrupts, gains, proposals, search, trials_beside, tune
 from profiling.tuning.pace import Pulse
 from profiling.tuning.trial import Ending
 from profiling.wording.tuning import conclusion, trial_line
@@ -15,23 +18,36 @@ from profiling.wording.tuning import conclusion, trial_line
 
 @pytest.fixture
 def tuned(tmp_path, monkeypatch):
-    def run(load_ms, crashes_from=99, room=None, interrupt_after=None, trainer=None):
+    def run(
+        load_ms,
+        crashes_from=99,
+        room=None,
+        interrupt_after=None,
+        trainer=None,
+        cores=64,
+        first_worker_idles_s=0,
+        faults_per_batch=lambda workers: 0,
+    ):
         """`load_ms` gives a batch's time for a number of workers. The script has 2."""
         interrupts = Interrupts()
 
         def run_trial(command, options, plan, log, *_):
+            run.plans.append(plan)
             workers = next(iter(plan.settings.values()), {}).get("num_workers", 2)
             number = len(list(tmp_path.glob("start-*"))) + 1
             folder, pulse = tmp_path / f"start-{number:03}", Pulse()
-            job = Job(workers=workers, cores=64, epochs=1, epoch_steps=120, checkpoint_ms=1)
+            job = Job(workers=workers, cores=cores, epochs=1, epoch_steps=120, checkpoint_ms=1)
             write_job(folder, Job(**vars(job) | {"load_ms": load_ms(workers), "seed": number}))
             with next(folder.glob("*.jsonl")).open("a") as file:
                 print(json.dumps({"event": "facts", "trainer": trainer}), file=file)
+                idle = {"event": "worker_time", "pid": 4100, "loader": 0, "worker": 0}
+                idle |= {"start_us": 0, "end_us": first_worker_idles_s * 10**6}
+                print(json.dumps(idle | {"busy_us": 0, "running_us": 0, "queued_us": 0}), file=file)
             fetches = open_run(folder).devices[0].fetches
             pulse.add(f'0 workers {workers} "train"')
             pulse.add(f'0 prefetched {2 * workers} "train"')
-            for start_ms in fetches["start_ms"][fetches["loader"] == 0]:
-                pulse.add(f'{start_ms / 1000} train 0 "train"')
+            for batch, start_ms in enumerate(fetches["start_ms"][fetches["loader"] == 0]):
+                pulse.add(f'{start_ms / 1000} train {batch * faults_per_batch(workers)} "train"')
             interrupts.count = int(number == interrupt_after)
             return Ending(
                 status="crashed" if workers >= crashes_from else "measured",
@@ -55,6 +71,7 @@ def tuned(tmp_path, monkeypatch):
             on_trial=lambda so_far: None,
         )
 
+    run.plans = []
     return run
 
 
@@ -127,3 +144,58 @@ def test_spare_trials_measure_the_gain_again_and_a_drift_widens_its_interval(tun
     speedup = tuning.chosen.speedup
     assert speedup.value == pytest.approx((165 + 220) / 2 / 61.5, rel=0.05)
     assert speedup.low < 165 / 61.5 * 1.03 and speedup.high > 220 / 61.5 * 0.97
+
+
+@pytest.mark.parametrize(("drifted_ms", "least_s"), [(330, 0), (440, 45)])
+def test_a_gain_is_measured_for_longer_on_a_machine_that_drifts(tuned, drifted_ms, least_s):
+    loads_ms = iter([330, 330, drifted_ms])
+
+    tuned(lambda workers: next(loads_ms, 330))
+
+    assert [plan.least_s for plan in tuned.plans] == [0, 0, 0, least_s]
+
+
+@pytest.mark.parametrize(("idle_s", "tried"), [(0, {2}), (3, {2, 3})])
+def test_a_worker_beyond_the_cores_is_tried_only_if_one_of_them_idles(tuned, idle_s, tried):
+    tuning = tuned(lambda workers: {2: 330, 3: 450}[workers], cores=2, first_worker_idles_s=idle_s)
+
+    assert set(map(workers_of, tuning.trials)) == tried
+    assert workers_of(tuning.chosen) == max(tried)
+
+
+def test_a_gain_that_comes_from_fewer_page_faults_is_less_sure(tuned, monkeypatch):
+    monkeypatch.setattr(gains, "_page_fault_ms", lambda: 0.01)
+
+    tuning = tuned(lambda workers: 330, faults_per_batch=lambda workers: 8000 * (workers == 2))
+
+    speedup = tuning.chosen.speedup
+    assert speedup.value == pytest.approx(165 / 61.5, rel=0.03)
+    assert speedup.low == pytest.approx((165 - 80 / 2) / 61.5, rel=0.03)
+
+
+def test_page_faults_that_both_settings_take_leave_the_gain_sure(tuned):
+    speedup = tuned(lambda workers: 330, faults_per_batch=lambda workers: 8000).chosen.speedup
+
+    assert speedup.low > 0.95 * speedup.value
+
+
+def test_a_gain_that_was_measured_twice_is_not_given_up_for_one_that_is_as_likely_luck():
+    def trial(workers, value, low):
+        settings = {"train": {"num_workers": workers}} if workers else {}
+        speedup = Estimate(value, low, value)
+        return SimpleNamespace(settings=settings, status="measured", speedup=speedup, device=None)
+
+    proven = trial(3, 2.0, 1.9)
+    trials = [trial(0, 1, 1), proven, proven]
+
+    assert search._choice([*trials, trial(2, 2.1, 1.7)]) is proven
+    assert search._choice([*trials, trial(2, 2.4, 2.2)]) is not proven
+
+
+def test_workers_that_were_given_up_are_not_tried_again(tuned):
+    tuning = tuned(lambda workers: 330)
+    starved = tuning.trials[0]
+    without = replace(starved, settings={tuning.loaders[0]["name"]: {"num_workers": 0}})
+
+    assert list(proposals.faster(starved, starved))
+    assert not list(proposals.faster(without, starved))

@@ -9,6 +9,7 @@ import pytest
 
 from profiling.recorder.files import Options
 from profiling.tuning import trial
+from profiling.tuning.pace import pace_of
 from profiling.tuning.trial import Interrupts, Plan, run_trial
 from tests.support import ROOT
 
@@ -100,3 +101,17 @@ def test_a_job_is_stopped_before_it_fills_its_container(run):
     body = "held = b'x' * (80 << 20)\ntrain(2)\ntime.sleep(300)"
 
     assert run(body, memory_limit_bytes=64 << 20).status == "out_of_memory"
+
+
+def test_a_repeat_lasts_as_long_as_it_is_asked_to_and_counts_page_faults(run):
+    body = """
+import mmap
+while True:
+    with mmap.mmap(-1, 100 * mmap.PAGESIZE) as memory:
+        memory[:: mmap.PAGESIZE] = b"x" * 100
+    train(1)
+"""
+    pace = pace_of(run(body, in_cycles=False, least_s=3, allowed_s=100).pulse, in_cycles=False)
+
+    assert pace.seconds >= 3
+    assert pace.page_faults / pace.batches == pytest.approx(100, rel=0.1)

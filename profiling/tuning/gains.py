@@ -1,0 +1,80 @@
+"""Each trial's gain with its interval, and how long a repeat must run to be sure of it."""
+
+import functools
+import math
+import mmap
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..analysis.estimates import Estimate
+from ..recorder.overrides import page_faults
+from .results import Trial
+from .trial import Settings
+
+# Two starts of one job differ by more than either's own steps suggest.
+_BETWEEN_STARTS = 0.02
+# A job's page faults follow the layout of its heap, which any import shifts, the recorder's too.
+_UNSURE_FAULT_SHARE = 0.5
+# Of each setting's time, so that their ratio is known to within 5%.
+_WANTED_ERROR = 0.05 / math.sqrt(2)
+_LONGEST_REPEAT_S = 45.0
+_PROBE_BYTES, _PROBES = 1 << 20, 16  # too small for a huge page
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Measured:
+    """All trials of the same settings. A longer one counts for more."""
+
+    batch_ms: float
+    error: float  # as a share of that
+    seconds: float
+    faults_per_batch: float
+
+
+def with_speedups(trials: Sequence[Trial]) -> list[Trial]:
+    return [replace(t, speedup=_speedup(trials, t.settings)) if t.pace else t for t in trials]
+
+
+def seconds_to_prove(trials: Sequence[Trial], repeated: Settings, leader: Settings) -> float:
+    """The noisier side decides for both, since a drifting machine also has calm spells."""
+    sides = [_measured(trials, settings) for settings in ({}, leader)]
+    needed_s = max(side.seconds * (side.error / _WANTED_ERROR) ** 2 for side in sides)
+    return min(max(needed_s - _measured(trials, repeated).seconds, 0.0), _LONGEST_REPEAT_S)
+
+
+def _speedup(trials: Sequence[Trial], settings: Settings) -> Estimate:
+    if not settings:
+        return Estimate(1.0, 1.0, 1.0)
+    before, after = _measured(trials, {}), _measured(trials, settings)
+    fewer, more = sorted((before, after), key=lambda side: side.faults_per_batch)
+    faults_ms = (more.faults_per_batch - fewer.faults_per_batch) * _page_fault_ms()
+    # Several threads can fault at once, for longer than the batch takes.
+    by_faults = -math.log(1 - _UNSURE_FAULT_SHARE * min(faults_ms / more.batch_ms, 1.0))
+    margin = math.hypot(before.error, after.error, _BETWEEN_STARTS, by_faults)
+    ratio = before.batch_ms / after.batch_ms
+    return Estimate(ratio, ratio * math.exp(-margin), ratio * math.exp(margin))
+
+
+def _measured(trials: Sequence[Trial], settings: Settings) -> _Measured:
+    paces = [trial.pace for trial in trials if trial.pace and trial.settings == settings]
+    seconds, batches = sum(p.seconds for p in paces), sum(p.batches for p in paces)
+    times_ms = [pace.batch_ms.value for pace in paces]
+    margins_ms = [((p.batch_ms.high or 0.0) - p.batch_ms.value) * p.batches for p in paces]
+    spread = math.log(max(times_ms) / min(times_ms)) / 2
+    return _Measured(
+        batch_ms=1000 * seconds / batches,
+        error=max(math.hypot(*margins_ms) / (1000 * seconds), spread),
+        seconds=seconds,
+        faults_per_batch=sum(pace.page_faults for pace in paces) / batches,
+    )
+
+
+@functools.cache
+def _page_fault_ms() -> float:
+    """Measured here, since it is many times dearer on a virtual machine."""
+    faults, start_s = page_faults(), time.process_time()
+    for _ in range(_PROBES):
+        with mmap.mmap(-1, _PROBE_BYTES, mmap.MAP_PRIVATE) as memory:
+            memory[:: mmap.PAGESIZE] = b"x" * (_PROBE_BYTES // mmap.PAGESIZE)
+    return 1000 * (time.process_time() - start_s) / max(page_faults() - faults, 1)
