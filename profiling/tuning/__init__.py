@@ -2,7 +2,7 @@
 
 from .proposals import may_change_workers
 from .results import Trial, TrialPoint, Tuning, as_json, trials_beside
-from .search import MOST_TRIALS, tune
+from .search import MOST_TRIALS, fastest_change, tune
 from .trial import ONE_THREAD_ENVIRONMENT, Interrupts
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "TrialPoint",
     "Tuning",
     "as_json",
+    "fastest_change",
     "may_change_workers",
     "trials_beside",
     "tune",

@@ -14,8 +14,8 @@ from .trial import Settings
 
 # Two starts of one job differ by more than either's own steps suggest.
 _BETWEEN_STARTS = 0.02
-# A job's page faults follow the layout of its heap, which any import shifts, the recorder's too.
-_UNSURE_FAULT_SHARE = 0.5
+# Several threads can fault at once, so their time can exceed the batch's.
+_MOST_FAULT_SHARE = 0.5
 # Of each setting's time, so that their ratio is known to within 5%.
 _WANTED_ERROR = 0.05 / math.sqrt(2)
 _LONGEST_REPEAT_S = 45.0
@@ -47,23 +47,28 @@ def _speedup(trials: Sequence[Trial], settings: Settings) -> Estimate:
     if not settings:
         return Estimate(1.0, 1.0, 1.0)
     before, after = _measured(trials, {}), _measured(trials, settings)
-    fewer, more = sorted((before, after), key=lambda side: side.faults_per_batch)
-    faults_ms = (more.faults_per_batch - fewer.faults_per_batch) * _page_fault_ms()
-    # Several threads can fault at once, for longer than the batch takes.
-    by_faults = -math.log(1 - _UNSURE_FAULT_SHARE * min(faults_ms / more.batch_ms, 1.0))
-    margin = math.hypot(before.error, after.error, _BETWEEN_STARTS, by_faults)
+    noise = math.hypot(before.error, after.error, _BETWEEN_STARTS)
+    down = math.hypot(noise, _fault_allowance(before, after))
+    up = math.hypot(noise, _fault_allowance(after, before))
     ratio = before.batch_ms / after.batch_ms
-    return Estimate(ratio, ratio * math.exp(-margin), ratio * math.exp(margin))
+    return Estimate(ratio, ratio * math.exp(-down), ratio * math.exp(up))
+
+
+def _fault_allowance(own: _Measured, other: _Measured) -> float:
+    """Extra page faults may be gone in another start: even an import shifts the heap's layout."""
+    extra_ms = max(own.faults_per_batch - other.faults_per_batch, 0) * _page_fault_ms()
+    return -math.log(1 - min(extra_ms / own.batch_ms, _MOST_FAULT_SHARE))
 
 
 def _measured(trials: Sequence[Trial], settings: Settings) -> _Measured:
     paces = [trial.pace for trial in trials if trial.pace and trial.settings == settings]
     seconds, batches = sum(p.seconds for p in paces), sum(p.batches for p in paces)
-    times_ms = [pace.batch_ms.value for pace in paces]
+    batch_ms = 1000 * seconds / batches
     margins_ms = [((p.batch_ms.high or 0.0) - p.batch_ms.value) * p.batches for p in paces]
-    spread = math.log(max(times_ms) / min(times_ms)) / 2
+    # The longer trial may be the one that met a slow spell, so the interval holds each of them.
+    spread = max(abs(math.log(pace.batch_ms.value / batch_ms)) for pace in paces)
     return _Measured(
-        batch_ms=1000 * seconds / batches,
+        batch_ms=batch_ms,
         error=max(math.hypot(*margins_ms) / (1000 * seconds), spread),
         seconds=seconds,
         faults_per_batch=sum(pace.page_faults for pace in paces) / batches,

@@ -24,6 +24,7 @@ MOST_TRIALS = 5
 _BASELINE_PATIENCE_S = 120.0
 _LEAST_PATIENCE_S = 20.0
 _PATIENCE_OVER_BASELINE = 5
+_WORTH_A_REPEAT = 1.1
 _FAILED = ("crashed", "hung", "out_of_memory")
 
 
@@ -77,12 +78,14 @@ def next_proposal(trials: Sequence[Trial]) -> Proposal | None:
         if is_new and not any(_goes_as_far(proposal.settings, t.settings) for t in failed):
             predicted = proposal.predicted and proposal.predicted * _speedup(source)
             return replace(proposal, predicted=predicted)
-    return _repeat(trials, best if best is not baseline else max(trials, key=_speedup))
+    return _repeat(trials, best if best is not baseline else fastest_change(trials))
 
 
-def _repeat(trials: Sequence[Trial], leader: Trial) -> Proposal | None:
-    """Spare trials measure a gain again: a machine's speed drifts, and caches fill."""
-    if _speedup(leader) > NO_GAIN:
+def _repeat(trials: Sequence[Trial], leader: Trial | None) -> Proposal | None:
+    """Spare trials measure a possible gain again: a machine's speed drifts, and caches fill."""
+    if leader is None or leader.speedup is None:
+        return None
+    if leader.speedup.value > NO_GAIN or (leader.speedup.high or 0.0) > _WORTH_A_REPEAT:
         for trial in (trials[0], leader):
             if not _is_repeated(trial, trials):
                 least_s = seconds_to_prove(trials, trial.settings, leader.settings)
@@ -92,6 +95,16 @@ def _repeat(trials: Sequence[Trial], leader: Trial) -> Proposal | None:
 
 def _is_repeated(trial: Trial, trials: Sequence[Trial]) -> bool:
     return sum(other.settings == trial.settings for other in trials) > 1
+
+
+def fastest_change(trials: Sequence[Trial]) -> Trial | None:
+    """Of the measured settings that differ from the script's own, and never failed."""
+    return max(_changes(trials), key=_speedup, default=None)
+
+
+def _changes(trials: Sequence[Trial]) -> list[Trial]:
+    failed = [trial.settings for trial in trials if trial.status in _FAILED]
+    return [t for t in trials if t.settings and t.speedup and t.settings not in failed]
 
 
 def conclude(trials: Sequence[Trial], seconds: float) -> Tuning:
@@ -224,14 +237,14 @@ def _is_healthy(trial: Trial) -> bool:
 
 def _choice(trials: Sequence[Trial]) -> Trial:
     """The smallest setting that is as good as the best, if its gain is clear of the noise."""
-    gains = [t for t in trials if _least_speedup(t) > 1 and _speedup(t) > NO_GAIN]
-    failed = [trial.settings for trial in trials if trial.status in _FAILED]
-    gains = [trial for trial in gains if trial.settings not in failed]
+    gains = [t for t in _changes(trials) if _least_speedup(t) > 1 and _speedup(t) > NO_GAIN]
     if not gains:
         return trials[0]
-    # One short trial may have been lucky, so it must clearly beat a gain that was measured twice.
-    proven = max((_speedup(t) for t in gains if _is_repeated(t, trials)), default=0.0)
-    gains = [t for t in gains if _is_repeated(t, trials) or _least_speedup(t) * NO_GAIN > proven]
+    # One noisy trial may have been lucky, so its low end must match a gain that was measured twice.
+    repeated = [trial for trial in gains if _is_repeated(trial, trials)]
+    sure = repeated + [trial for trial in gains if trial.pace and trial.pace.is_precise]
+    proven = max(map(_speedup, repeated), default=0.0)
+    gains = [t for t in gains if t in sure or _least_speedup(t) * NO_GAIN > proven]
     best = max(map(_speedup, gains))
     return min((trial for trial in gains if _speedup(trial) * NO_GAIN >= best), key=_size)
 

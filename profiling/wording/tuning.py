@@ -5,7 +5,14 @@ from typing import Any
 
 from ..frameworks import framework_of
 from ..quantities import counted, duration, number, whole_percent
-from ..tuning import MOST_TRIALS, ONE_THREAD_ENVIRONMENT, Trial, Tuning, may_change_workers
+from ..tuning import (
+    MOST_TRIALS,
+    ONE_THREAD_ENVIRONMENT,
+    Trial,
+    Tuning,
+    fastest_change,
+    may_change_workers,
+)
 from .cures import cure
 from .names import line_name
 from .verdict import hang_sentence, sentence
@@ -39,12 +46,15 @@ def trial_line(tuning: Tuning, trial: Trial) -> str:
         + (f" for {row.get('activity')}" if len(tuning.loaders) > 1 and row else "")
         for row, own in changed
     )
-    start = f"Trial {trial.number}, {what or 'as it is'}"
+    is_repeat = any(t.settings == trial.settings for t in tuning.trials[: trial.number - 1])
+    start = f"Trial {trial.number}, {what or 'as it is'}" + ", again" * is_repeat
     if trial.pace is None or trial.speedup is None:
         return f"{start}: {_FAILURES[trial.status]}{_last_words(trial)}. Its output: {trial.log}"
     rate = f"{start}: {number(1000 / trial.pace.batch_ms.value)} batches a second"
     if not trial.settings:
         return f"{rate}."
+    if is_repeat:
+        return f"{rate}, {trial.speedup.value:.2f}× over all trials so far."
     predicted = "" if trial.predicted is None else f", predicted {trial.predicted:.2f}×"
     return f"{rate}, {trial.speedup.value:.2f}×{predicted}."
 
@@ -95,12 +105,8 @@ def conclusion(tuning: Tuning) -> list[str]:
 
 
 def _gain(tuning: Tuning) -> list[str]:
-    speedup, changed = tuning.chosen.speedup, _changed(tuning, tuning.chosen)
-    assert speedup is not None
-    lines = [
-        f"These changes gave {speedup.value:.2f}× the throughput "
-        f"({speedup.low:.2f}× to {speedup.high:.2f}×):"
-    ]
+    changed = _changed(tuning, tuning.chosen)
+    lines = [f"These changes gave {_throughput(tuning.chosen)}:"]
     for row, own in changed:
         where = f"In the {row.get('activity')} DataLoader" if row else "In TrainingArguments"
         if "file" in row:
@@ -133,11 +139,20 @@ def _gain(tuning: Tuning) -> list[str]:
     return lines if lines[-1] else lines[:-1]
 
 
+def _throughput(trial: Trial) -> str:
+    speedup = trial.speedup
+    assert speedup is not None
+    return f"{speedup.value:.2f}× the throughput ({speedup.low:.2f}× to {speedup.high:.2f}×)"
+
+
 def _no_change(tuning: Tuning) -> str:
     if tuning.outcome == "healthy":
         return "This job is healthy. Leave its settings as they are."
     if tuning.outcome == "no_gain":
-        return "No gain: no trial was faster by more than the noise. Keep the settings as they are."
+        told = "No gain: no trial was faster by more than the noise. Keep the settings as they are."
+        if fastest := fastest_change(tuning.trials):
+            told += f" The best change, in trial {fastest.number}, gave {_throughput(fastest)}."
+        return told
     if tuning.outcome == "unfinished":
         return "No other setting was measured."
     if not any(row.get("kind") == "DataLoader" for row in tuning.loaders):

@@ -141,6 +141,8 @@ def test_spare_trials_measure_the_gain_again_and_a_drift_widens_its_interval(tun
     tuning = tuned(lambda workers: next(loads_ms, 330))
 
     assert list(map(workers_of, tuning.trials)) == [2, 6, 2, 6]
+    repeats = [", again: " in trial_line(tuning, trial) for trial in tuning.trials]
+    assert repeats == [False, False, True, True]
     speedup = tuning.chosen.speedup
     assert speedup.value == pytest.approx((165 + 220) / 2 / 61.5, rel=0.05)
     assert speedup.low < 165 / 61.5 * 1.03 and speedup.high > 220 / 61.5 * 0.97
@@ -170,7 +172,18 @@ def test_a_gain_that_comes_from_fewer_page_faults_is_less_sure(tuned, monkeypatc
 
     speedup = tuning.chosen.speedup
     assert speedup.value == pytest.approx(165 / 61.5, rel=0.03)
-    assert speedup.low == pytest.approx((165 - 80 / 2) / 61.5, rel=0.03)
+    assert speedup.low == pytest.approx((165 - 80) / 61.5, rel=0.03)
+    assert speedup.high < 1.05 * speedup.value
+
+
+def test_page_faults_of_the_faster_setting_do_not_put_its_gain_in_doubt(tuned, monkeypatch):
+    monkeypatch.setattr(gains, "_page_fault_ms", lambda: 0.01)
+
+    tuning = tuned(lambda workers: 330, faults_per_batch=lambda workers: 2000 * (workers > 2))
+
+    speedup = tuning.chosen.speedup
+    assert speedup.low > 0.95 * speedup.value
+    assert speedup.high == pytest.approx(165 / (61.5 - 20), rel=0.03)
 
 
 def test_page_faults_that_both_settings_take_leave_the_gain_sure(tuned):
@@ -180,16 +193,47 @@ def test_page_faults_that_both_settings_take_leave_the_gain_sure(tuned):
 
 
 def test_a_gain_that_was_measured_twice_is_not_given_up_for_one_that_is_as_likely_luck():
-    def trial(workers, value, low):
-        settings = {"train": {"num_workers": workers}} if workers else {}
-        speedup = Estimate(value, low, value)
-        return SimpleNamespace(settings=settings, status="measured", speedup=speedup, device=None)
+    def trial(workers, value, low, is_precise=False):
+        return SimpleNamespace(
+            settings={"train": {"num_workers": workers}} if workers else {},
+            status="measured",
+            speedup=Estimate(value, low, value),
+            pace=SimpleNamespace(is_precise=is_precise),
+            device=None,
+        )
 
     proven = trial(3, 2.0, 1.9)
     trials = [trial(0, 1, 1), proven, proven]
 
     assert search._choice([*trials, trial(2, 2.1, 1.7)]) is proven
     assert search._choice([*trials, trial(2, 2.4, 2.2)]) is not proven
+    assert search._choice([*trials, trial(2, 2.1, 1.7, is_precise=True)]) is not proven
+
+
+def timed(trial, batch_ms, seconds, error=0.01):
+    estimate = Estimate(batch_ms, batch_ms * (1 - error), batch_ms * (1 + error))
+    batches = round(1000 * seconds / batch_ms)
+    pace = replace(trial.pace, batch_ms=estimate, batches=batches, seconds=seconds)
+    return replace(trial, pace=pace)
+
+
+def test_a_long_trial_counts_for_more_but_its_slow_spell_makes_no_gain(tuned):
+    own, other, *_ = tuned(lambda workers: 330).trials
+
+    trials = gains.with_speedups([timed(own, 100, 4), timed(other, 100, 4), timed(own, 150, 45)])
+
+    assert trials[1].speedup.value == pytest.approx(49_000 / (40 + 300) / 100)
+    assert search.conclude(trials, 60).outcome == "no_gain"
+
+
+@pytest.mark.parametrize(("error", "is_repeated"), [(0.01, False), (0.3, True)])
+def test_no_gain_is_measured_again_if_the_noise_could_hide_one(tuned, error, is_repeated):
+    own, other, *_ = tuned(lambda workers: 330).trials
+
+    trials = gains.with_speedups([timed(own, 100, 4), timed(other, 105, 4, error)])
+
+    assert bool(search._repeat(trials, search.fastest_change(trials))) == is_repeated
+    assert "in trial 2, gave 0.95× the throughput (0." in conclusion(search.conclude(trials, 9))[0]
 
 
 def test_workers_that_were_given_up_are_not_tried_again(tuned):
