@@ -65,6 +65,19 @@ def between(good: Trial, bad: Trial, baseline: Trial) -> Iterator[Proposal]:
         yield _proposal(good, baseline, changes)
 
 
+def milder(cut: Trial, baseline: Trial) -> Iterator[Proposal]:
+    """Fewer workers were no faster, and their own recording asks for some of them back."""
+    rows = [] if baseline.device is None else _tunable(baseline.device)
+
+    def workers(settings: Settings) -> int:
+        return sum(settings.get(row["name"], {}).get("num_workers", row["workers"]) for row in rows)
+
+    if cut.pace is not None and workers(cut.settings) < workers({}):
+        for proposal in faster(cut, baseline):
+            if workers(cut.settings) < workers(proposal.settings) < workers({}):
+                yield proposal
+
+
 def smaller(trial: Trial, baseline: Trial) -> Iterator[Proposal]:
     """The fewest workers that the replay expects to do as well."""
     run, device, changes = trial.run, trial.device, dict[str, Changes]()

@@ -72,6 +72,8 @@ def next_proposal(trials: Sequence[Trial]) -> Proposal | None:
     last = trials[-1]
     if last is not best and _speedup(last) < _speedup(best) * NO_GAIN:
         options += [(best, proposal) for proposal in proposals.between(best, last, baseline)]
+        if best is baseline:
+            options += [(last, proposal) for proposal in proposals.milder(last, baseline)]
     failed = [trial for trial in trials if trial.status in _FAILED]
     for source, proposal in options:
         is_new = all(proposal.settings != trial.settings for trial in trials)

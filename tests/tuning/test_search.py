@@ -16,6 +16,15 @@ from profiling.tuning.trial import Ending
 from profiling.wording.tuning import conclusion, trial_line
 
 
+def queue_for_cores(path, share):
+    events = [json.loads(line) for line in path.read_text().splitlines()]
+    for event in events:
+        if event.get("event") == "worker_time":
+            event["running_us"] -= round(share * event["running_us"])
+            event["queued_us"] += round(share * (event["busy_us"] - event["queued_us"]))
+    path.write_text("".join(json.dumps(event) + "\n" for event in events))
+
+
 @pytest.fixture
 def tuned(tmp_path, monkeypatch):
     def run(
@@ -27,18 +36,21 @@ def tuned(tmp_path, monkeypatch):
         cores=64,
         first_worker_idles_s=0,
         faults_per_batch=lambda workers: 0,
+        own_workers=2,
     ):
-        """`load_ms` gives a batch's time for a number of workers. The script has 2."""
+        """`load_ms` gives a batch's time for a number of workers."""
         interrupts = Interrupts()
 
         def run_trial(command, options, plan, log, *_):
             run.plans.append(plan)
-            workers = next(iter(plan.settings.values()), {}).get("num_workers", 2)
+            workers = next(iter(plan.settings.values()), {}).get("num_workers", own_workers)
             number = len(list(tmp_path.glob("start-*"))) + 1
             folder, pulse = tmp_path / f"start-{number:03}", Pulse()
             job = Job(workers=workers, cores=cores, epochs=1, epoch_steps=120, checkpoint_ms=1)
             write_job(folder, Job(**vars(job) | {"load_ms": load_ms(workers), "seed": number}))
-            with next(folder.glob("*.jsonl")).open("a") as file:
+            path = next(folder.glob("*.jsonl"))
+            queue_for_cores(path, share=max(1 - cores / workers, 0))
+            with path.open("a") as file:
                 print(json.dumps({"event": "facts", "trainer": trainer}), file=file)
                 idle = {"event": "worker_time", "pid": 4100, "loader": 0, "worker": 0}
                 idle |= {"start_us": 0, "end_us": first_worker_idles_s * 10**6}
@@ -163,6 +175,16 @@ def test_a_worker_beyond_the_cores_is_tried_only_if_one_of_them_idles(tuned, idl
 
     assert set(map(workers_of, tuning.trials)) == tried
     assert workers_of(tuning.chosen) == max(tried)
+
+
+@pytest.mark.parametrize(("idle_s", "tried", "chosen"), [(0, {12, 2}, 12), (3, {12, 2, 3}, 3)])
+def test_a_cut_that_leaves_a_core_idle_gets_a_worker_back(tuned, idle_s, tried, chosen):
+    loads_ms = {12: 1980, 2: 335, 3: 420}
+
+    tuning = tuned(loads_ms.get, own_workers=12, cores=2, first_worker_idles_s=idle_s)
+
+    assert set(map(workers_of, tuning.trials)) == tried
+    assert workers_of(tuning.chosen) == chosen
 
 
 def test_a_gain_that_comes_from_fewer_page_faults_is_less_sure(tuned, monkeypatch):
