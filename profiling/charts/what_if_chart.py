@@ -39,26 +39,32 @@ def curve_chart(
         marker={"size": 8},
         hovertemplate="%{x} workers: %{text}<extra></extra>",
     )
-    if trials:
-        figure.add_scatter(
-            x=[trial.workers for trial in trials],
-            y=[trial.measured for trial in trials],
-            error_y={
-                "array": [trial.high - trial.measured for trial in trials],
-                "arrayminus": [trial.measured - trial.low for trial in trials],
-                "thickness": 1,
-            },
-            customdata=[[trial.workers] for trial in trials],
-            text=[
-                f"{trial.label}: measured {trial.measured:.2f}×"
-                + ("" if trial.predicted is None else f", predicted {trial.predicted:.2f}×")
-                for trial in trials
-            ],
-            name="Measured in a trial",
-            mode="markers",
-            marker={"color": COLORS["guide"], "symbol": "diamond", "size": 10},
-            hovertemplate="%{text}<extra></extra>",
-        )
+    if alike := [trial for trial in trials if not trial.has_other_changes]:
+        _add_trials(figure, alike, "Measured in a trial", "diamond")
+    if others := [trial for trial in trials if trial.has_other_changes]:
+        _add_trials(figure, others, "Trial with other changes too", "diamond-open")
     for name, point in marks.items():
         figure.add_annotation(x=point.workers, y=point.speedup, text=name, ax=0, ay=-28, standoff=5)
     return figure
+
+
+def _add_trials(figure: go.Figure, trials: Sequence[TrialPoint], name: str, symbol: str) -> None:
+    figure.add_scatter(
+        x=[trial.workers for trial in trials],
+        y=[trial.measured for trial in trials],
+        error_y={
+            "array": [trial.high - trial.measured for trial in trials],
+            "arrayminus": [trial.measured - trial.low for trial in trials],
+            "thickness": 1,
+        },
+        customdata=[[trial.workers] for trial in trials],
+        text=[
+            f"{trial.label}: measured {trial.measured:.2f}×"
+            + ("" if trial.predicted is None else f", predicted {trial.predicted:.2f}×")
+            for trial in trials
+        ],
+        name=name,
+        mode="markers",
+        marker={"color": COLORS["guide"], "symbol": symbol, "size": 10},
+        hovertemplate="%{text}<extra></extra>",
+    )

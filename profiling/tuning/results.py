@@ -63,6 +63,7 @@ class TrialPoint:
     low: float
     high: float
     label: str
+    has_other_changes: bool  # than this loader's workers, which is all that the curve varies
 
 
 def loaders_of(device: Device) -> list[dict[str, Any]]:
@@ -96,15 +97,27 @@ def trials_beside(run_path: str | Path, loader: str | None = None) -> list[Trial
             trials = [t for t in json.loads(path.read_bytes())["trials"] if t["speedup"]]
             for own in trials:
                 if Path(own["recording"] or "").name == folder.name:
-                    return [_point(trial, own["speedup"], loader) for trial in trials]
+                    return [_point(trial, own, loader) for trial in trials]
         except (OSError, ValueError, LookupError, TypeError):
             continue  # a broken result must not hide the recording beside it
     return []
 
 
-def _point(trial: dict[str, Any], scale: float, loader: str | None) -> TrialPoint:
+def _point(trial: dict[str, Any], shown: dict[str, Any], loader: str | None) -> TrialPoint:
     rows = [row for row in trial["loaders"] if loader in (None, row["name"])]
-    predicted = trial["predicted"]
+    predicted, scale = trial["predicted"], shown["speedup"]
+
+    def other_changes(of: dict[str, Any]) -> set[tuple[str, str, Any]]:
+        return {
+            (row["name"], key, value)
+            for row in of["loaders"]
+            for key, value in (
+                *row.get("settings", {}).items(),
+                ("worker_threads", row.get("worker_threads")),
+            )
+            if (row["name"], key) != (rows[0]["name"], "num_workers")
+        }
+
     return TrialPoint(
         workers=int(rows[0]["workers"]),
         predicted=None if predicted is None else predicted / scale,
@@ -112,6 +125,7 @@ def _point(trial: dict[str, Any], scale: float, loader: str | None) -> TrialPoin
         low=trial["low"] / scale,
         high=trial["high"] / scale,
         label=f"Trial {int(trial['number'])}",
+        has_other_changes=other_changes(trial) != other_changes(shown),
     )
 
 

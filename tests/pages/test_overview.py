@@ -119,6 +119,21 @@ def write_tuning(tmp_path, job):
     (tmp_path / "tuning-001.json").write_text(json.dumps({"trials": trials}))
 
 
+def test_a_trial_that_changed_more_than_the_curves_workers_is_set_apart(tmp_path):
+    write_tuning(tmp_path, Job())
+    saved = json.loads((path := tmp_path / "tuning-001.json").read_text())
+    first, second = saved["trials"]
+    second["loaders"][0]["settings"] = {"num_workers": 8}
+    other = {"name": "evaluation", "workers": 6, "settings": {"num_workers": 6}}
+    third = second | {"number": 3, "loaders": [*second["loaders"], other], "speedup": 1.55}
+    path.write_text(json.dumps({"trials": [first, second, third]}))
+
+    alike, apart = charts(opened(tmp_path))[CURVE]["data"][-2:]
+
+    assert (alike["name"], alike["y"]) == ("Measured in a trial", [1.0, 1.5])
+    assert (apart["name"], apart["y"]) == ("Trial with other changes too", [1.55])
+
+
 def test_a_trial_that_no_longer_waits_still_has_the_curve(tmp_path):
     healthy = Job(load_ms=20, checkpoint_ms=1)
     write_job(tmp_path / "plain" / "start-001", healthy)
