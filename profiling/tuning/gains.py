@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ..analysis.estimates import Estimate
 from ..recorder.overrides import page_faults
-from .results import Trial
+from .results import Trial, loaders_of
 from .trial import Settings
 
 # Two starts of one job differ by more than either's own steps suggest.
@@ -30,6 +30,7 @@ class _Measured:
     error: float  # as a share of that
     seconds: float
     faults_per_batch: float
+    loaded_in_loop: set[str]  # the loaders without workers
 
 
 def with_speedups(trials: Sequence[Trial]) -> list[Trial]:
@@ -51,17 +52,25 @@ def _speedup(trials: Sequence[Trial], settings: Settings) -> Estimate:
     down = math.hypot(noise, _fault_allowance(before, after))
     up = math.hypot(noise, _fault_allowance(after, before))
     ratio = before.batch_ms / after.batch_ms
-    return Estimate(ratio, ratio * math.exp(-down), ratio * math.exp(up))
+    low = ratio * math.exp(-down)
+    if after.loaded_in_loop - before.loaded_in_loop:
+        # Some of the faults went with the hand-over, so luck cannot be all of this gain.
+        low = max(low, min(ratio * math.exp(-noise), 1.0))
+    return Estimate(ratio, low, ratio * math.exp(up))
 
 
 def _fault_allowance(own: _Measured, other: _Measured) -> float:
     """Extra page faults may be gone in another start: even an import shifts the heap's layout."""
+    if own.loaded_in_loop - other.loaded_in_loop:
+        return 0.0  # the other's workers take the loading's faults, where they are not counted
     extra_ms = max(own.faults_per_batch - other.faults_per_batch, 0) * _page_fault_ms()
     return -math.log(1 - min(extra_ms / own.batch_ms, _MOST_FAULT_SHARE))
 
 
 def _measured(trials: Sequence[Trial], settings: Settings) -> _Measured:
-    paces = [trial.pace for trial in trials if trial.pace and trial.settings == settings]
+    same = [trial for trial in trials if trial.pace and trial.settings == settings]
+    paces = [trial.pace for trial in same if trial.pace]
+    loaders = [] if same[0].device is None else loaders_of(same[0].device)
     seconds, batches = sum(p.seconds for p in paces), sum(p.batches for p in paces)
     batch_ms = 1000 * seconds / batches
     margins_ms = [((p.batch_ms.high or 0.0) - p.batch_ms.value) * p.batches for p in paces]
@@ -72,6 +81,7 @@ def _measured(trials: Sequence[Trial], settings: Settings) -> _Measured:
         error=max(math.hypot(*margins_ms) / (1000 * seconds), spread),
         seconds=seconds,
         faults_per_batch=sum(pace.page_faults for pace in paces) / batches,
+        loaded_in_loop={row["name"] for row in loaders if not row.get("workers")},
     )
 
 

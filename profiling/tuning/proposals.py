@@ -41,9 +41,17 @@ def faster(trial: Trial, baseline: Trial) -> Iterator[Proposal]:
     # A loader that gave up its workers to save a slow hand-over would only get that back.
     rows = [row for row in _tunable(device) if not _gave_up_workers(trial, row)]
     room = trial.ending.room_for_workers
+    supply = {row["name"]: _for_supply(run, device, row, room) for row in rows}
+    shares = {row["name"]: max(_restart_share(device, row), 0.0) for row in rows}
+    restart_share = sum(shares.values())
+    restarts: Settings = {
+        name: {"persistent_workers": True}
+        for name, share in shares.items()
+        if share and restart_share > _SLOW_SHARE
+    }
+    supply_gain = _proposal(trial, baseline, supply).predicted or math.inf
     for changes in (
-        {row["name"]: _for_supply(run, device, row, room) for row in rows},
-        {row["name"]: _for_restarts(device, row) for row in rows},
+        *((restarts, supply) if restart_share > 1 - 1 / supply_gain else (supply, restarts)),
         {row["name"]: _for_cores(run, device, row) for row in rows},
         {row["name"]: _for_hand_over(run, device, row) for row in rows},
         {row["name"]: _for_headroom(device, row, room) for row in rows},
@@ -67,15 +75,18 @@ def between(good: Trial, bad: Trial, baseline: Trial) -> Iterator[Proposal]:
 
 def milder(cut: Trial, baseline: Trial) -> Iterator[Proposal]:
     """Fewer workers were no faster, and their own recording asks for some of them back."""
-    rows = [] if baseline.device is None else _tunable(baseline.device)
-
-    def workers(settings: Settings) -> int:
-        return sum(settings.get(row["name"], {}).get("num_workers", row["workers"]) for row in rows)
-
-    if cut.pace is not None and workers(cut.settings) < workers({}):
-        for proposal in faster(cut, baseline):
-            if workers(cut.settings) < workers(proposal.settings) < workers({}):
-                yield proposal
+    spans = {
+        row["name"]: (tried, row["workers"])
+        for row in ([] if baseline.device is None else _tunable(baseline.device))
+        if (tried := cut.settings.get(row["name"], {}).get("num_workers", 0))
+        and tried < row["workers"]
+    }
+    for proposal in faster(cut, baseline) if spans and cut.pace else ():
+        if any(
+            tried < proposal.settings.get(name, {}).get("num_workers", own) < own
+            for name, (tried, own) in spans.items()
+        ):
+            yield proposal
 
 
 def smaller(trial: Trial, baseline: Trial) -> Iterator[Proposal]:
@@ -123,13 +134,13 @@ def _for_supply(run: Run, device: Device, row: dict[str, Any], room: int | None)
     return {} if deeper is None or room == 0 else {"prefetch_factor": deeper.prefetch}
 
 
-def _for_restarts(device: Device, row: dict[str, Any]) -> Changes:
-    """An iterable may rely on a fresh copy for each pass, so its workers are not kept."""
+def _restart_share(device: Device, row: dict[str, Any]) -> float:
+    """What kept workers would save. An iterable may rely on a fresh copy for each pass."""
     steps, fetches = device.iterations, device.fetches
     if steps is None or fetches is None or "epoch_start" not in steps:
-        return {}
+        return 0.0
     if not row["workers"] or row.get("persistent_workers") or row.get("iterable"):
-        return {}
+        return 0.0
 
     def later_ms(name: str) -> float:
         values = column(steps[1:], name)
@@ -148,7 +159,7 @@ def _for_restarts(device: Device, row: dict[str, Any]) -> Changes:
     later_waits_ms = first_waits_ms[first_waits_ms.index > steps["iteration"].iloc[0]]
     lost_ms = start_ms + float((later_waits_ms - work_ms / max(len(own), 1)).sum())
     wall_ms = later_ms("duration_ms") + later_ms("gap_ms")
-    return {"persistent_workers": True} if lost_ms > _SLOW_SHARE * wall_ms else {}
+    return lost_ms / wall_ms if wall_ms else 0.0
 
 
 def _for_cores(run: Run, device: Device, row: dict[str, Any]) -> Changes:

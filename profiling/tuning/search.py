@@ -73,7 +73,7 @@ def next_proposal(trials: Sequence[Trial]) -> Proposal | None:
     if last is not best and _speedup(last) < _speedup(best) * NO_GAIN:
         options += [(best, proposal) for proposal in proposals.between(best, last, baseline)]
         if best is baseline:
-            options += [(last, proposal) for proposal in proposals.milder(last, baseline)]
+            options += [(cut, own) for cut in trials for own in proposals.milder(cut, baseline)]
     failed = [trial for trial in trials if trial.status in _FAILED]
     for source, proposal in options:
         is_new = all(proposal.settings != trial.settings for trial in trials)
@@ -239,7 +239,7 @@ def _is_healthy(trial: Trial) -> bool:
 
 def _choice(trials: Sequence[Trial]) -> Trial:
     """The smallest setting that is as good as the best, if its gain is clear of the noise."""
-    gains = [t for t in _changes(trials) if _least_speedup(t) > 1 and _speedup(t) > NO_GAIN]
+    gains = [t for t in _changes(trials) if _least_speedup(t) >= 1 and _speedup(t) > NO_GAIN]
     if not gains:
         return trials[0]
     # One noisy trial may have been lucky, so its low end must match a gain that was measured twice.

@@ -187,6 +187,66 @@ def test_a_cut_that_leaves_a_core_idle_gets_a_worker_back(tuned, idle_s, tried, 
     assert workers_of(tuning.chosen) == chosen
 
 
+def test_a_cut_gets_a_worker_back_after_a_trial_of_something_else(tuned):
+    loads_ms = {12: 1980, 2: 335, 3: 420}
+    own, cut, *_ = tuned(loads_ms.get, own_workers=12, cores=2, first_worker_idles_s=3).trials
+    (name,) = cut.settings
+    pinned = replace(own, settings={name: {"pin_memory": True}})
+
+    proposal = search.next_proposal(gains.with_speedups([own, cut, pinned]))
+
+    assert proposal.settings == {name: {"num_workers": 3}}
+
+
+@pytest.mark.parametrize(("share", "place"), [(0.01, None), (0.02, 1), (0.4, 0)])
+def test_restarts_count_over_all_loaders_and_come_first_if_they_cost_most(
+    tuned, monkeypatch, share, place
+):
+    own = tuned(lambda workers: 330).trials[0]
+    monkeypatch.setattr(proposals, "_restart_share", lambda device, row: share)
+
+    kept = [
+        sum("persistent_workers" in changes for changes in proposal.settings.values())
+        for proposal in proposals.faster(own, own)
+    ]
+
+    assert (kept.index(2) if any(kept) else None) == place
+
+
+def without_workers(trial):
+    device = replace(trial.device, loaders=trial.device.loaders.assign(workers=0))
+    return replace(trial, run=SimpleNamespace(device=lambda _: device))
+
+
+def faulting(trial):
+    return replace(trial, pace=replace(trial.pace, page_faults=8000 * trial.pace.batches))
+
+
+def test_page_faults_of_loading_that_moves_into_workers_leave_the_gain_sure(tuned, monkeypatch):
+    monkeypatch.setattr(gains, "_page_fault_ms", lambda: 0.01)
+    own, other, *_ = tuned(lambda workers: 330).trials
+
+    trials = [faulting(without_workers(timed(own, 150, 9))), timed(other, 100, 9)]
+
+    assert gains.with_speedups(trials)[1].speedup.low == pytest.approx(1.5, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("gives_up_workers", "batch_ms", "outcome"),
+    [(True, 100, "gain"), (True, 149, "no_gain"), (False, 100, "no_gain")],
+)
+def test_page_faults_cancel_a_gain_only_if_both_settings_hand_batches_over(
+    tuned, monkeypatch, gives_up_workers, batch_ms, outcome
+):
+    monkeypatch.setattr(gains, "_page_fault_ms", lambda: 0.01)
+    own, other, *_ = tuned(lambda workers: 330).trials
+    other = timed(without_workers(other) if gives_up_workers else other, batch_ms, 9)
+
+    trials = gains.with_speedups([faulting(timed(own, 150, 9)), other])
+
+    assert search.conclude(trials, 18).outcome == outcome
+
+
 def test_a_gain_that_comes_from_fewer_page_faults_is_less_sure(tuned, monkeypatch):
     monkeypatch.setattr(gains, "_page_fault_ms", lambda: 0.01)
 
