@@ -44,7 +44,9 @@ def curve_chart(
     if others := [trial for trial in trials if trial.has_other_changes]:
         _add_trials(figure, others, "Trial with other changes too", "diamond-open")
     for name, point in marks.items():
-        figure.add_annotation(x=point.workers, y=point.speedup, text=name, ax=0, ay=-28, standoff=5)
+        is_covered = any(t.workers == point.workers and t.measured > point.high for t in trials)
+        offset_px = {"ax": 40, "ay": 40} if is_covered else {"ax": 0, "ay": -28}
+        figure.add_annotation(x=point.workers, y=point.speedup, text=name, standoff=5, **offset_px)
     return figure
 
 
