@@ -23,7 +23,7 @@ _FULL_SHARE = 0.85
 
 @dataclass(frozen=True, kw_only=True)
 class WorkerTime:
-    """Shares of the workers' lives together. They sum to 1."""
+    """Shares of the workers' time while their loader is in use. They sum to 1."""
 
     running: float
     queued: float  # for a core
@@ -106,7 +106,7 @@ def loader_row(device: Device, loader: int | None) -> dict[str, Any]:
 
 
 def timed_workers(device: Device, loader: int | None) -> pd.DataFrame | None:
-    """The loader's rows of `workers` whose whole time is known."""
+    """The loader's rows of `workers` whose whole time is known, idle only while it is in use."""
     table = device.workers
     if table is None or not set(_STATES) <= set(table.columns):
         return None
@@ -114,8 +114,30 @@ def timed_workers(device: Device, loader: int | None) -> pd.DataFrame | None:
     rows = table[table["loader"] == wanted].dropna(subset=list(_STATES))
     if (rows["worker"] >= 0).any():
         rows = rows[rows["worker"] >= 0]
+    # Kept workers also idle while the job does something else, which says nothing of their pace.
+    if in_use_ms := _in_use_ms(device, loader_row(device, wanted)):
+        spare_ms = (in_use_ms - rows[list(_STATES[:3])].sum(axis=1)).clip(lower=0)
+        rows = rows.assign(idle_ms=np.minimum(rows["idle_ms"], spare_ms))
     rows = rows[rows[list(_STATES)].sum(axis=1) > 0]
     return None if rows.empty else rows
+
+
+def _in_use_ms(device: Device, settings: dict[str, Any]) -> float:
+    """The time in which the loop goes through this loader, or 0 where that is not known."""
+    if settings.get("activity") == "evaluation":
+        fetches = device.fetches
+        if fetches is None or not {"loader", "iteration", "start_ms"} <= set(fetches.columns):
+            return 0.0
+        own = fetches[fetches["loader"] == settings["id"]]
+        passes = own.assign(end_ms=own["start_ms"] + own["wait_ms"]).groupby("iteration")
+        return float((passes["end_ms"].max() - passes["start_ms"].min()).sum())
+
+    def total_ms(*names: str) -> float:
+        columns = (column(device.iterations, name) for name in names)
+        return sum(float(np.nansum(values)) for values in columns if values is not None)
+
+    span_ms = total_ms("gap_ms", "duration_ms", "tail_ms")
+    return max(span_ms - total_ms("evaluation_ms", "checkpoint_ms"), 0.0)
 
 
 def _busy_workers(rows: pd.DataFrame, settings: dict[str, Any]) -> int:

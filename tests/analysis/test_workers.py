@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
@@ -69,6 +71,28 @@ def test_huge_batches_are_a_hand_over_also_when_one_fetch_receives_several(state
     job.workers["hand_over_ms"] = sending_ms
 
     assert limit_of(job, 0).kind == kind
+
+
+@pytest.mark.parametrize("pause", ["evaluation_ms", "checkpoint_ms"])
+def test_workers_that_idle_through_a_pause_are_still_the_limit(pause):
+    job = device(*[(290, 0, 0, 710)] * 2, wait_ms=2.95, cores=2)
+    job = replace(
+        job, iterations=pd.DataFrame([{"duration_ms": 300.0, "gap_ms": 700.0, pause: 700.0}])
+    )
+
+    assert limit_of(job, 0).kind == "cores"
+    assert worker_time(job, 0).idle == pytest.approx(10 / 300)
+
+
+@pytest.mark.parametrize(("running_ms", "kind"), [(290, "cores"), (30, "hand_over")])
+def test_an_evaluations_kept_workers_are_judged_by_its_passes(running_ms, kind):
+    state = (running_ms, 0, 0, 1000 - running_ms)
+    job = device(state, state, wait_ms=3.0, cores=2, loader={"activity": "evaluation"})
+    job.fetches["iteration"] = [40] * 50 + [80] * 50
+    job.fetches["start_ms"] = [first_ms + 3.0 * n for first_ms in (350, 850) for n in range(50)]
+
+    assert limit_of(job, 0).kind == kind
+    assert worker_time(job, 0).running == pytest.approx(running_ms / 300)
 
 
 def test_a_system_that_does_not_tell_has_no_limit():

@@ -16,12 +16,14 @@ from profiling.tuning.trial import Ending
 from profiling.wording.tuning import conclusion, trial_line
 
 
-def queue_for_cores(path, share):
+def share_cores(path, share, first_worker_idles):
     events = [json.loads(line) for line in path.read_text().splitlines()]
     for event in events:
         if event.get("event") == "worker_time":
             event["running_us"] -= round(share * event["running_us"])
             event["queued_us"] += round(share * (event["busy_us"] - event["queued_us"]))
+            for name in ("busy_us", "running_us", "queued_us") if event["worker"] == 0 else ():
+                event[name] = round(event[name] * (1 - first_worker_idles))
     path.write_text("".join(json.dumps(event) + "\n" for event in events))
 
 
@@ -34,7 +36,7 @@ def tuned(tmp_path, monkeypatch):
         interrupt_after=None,
         trainer=None,
         cores=64,
-        first_worker_idles_s=0,
+        first_worker_idles=0,
         faults_per_batch=lambda workers: 0,
         own_workers=2,
     ):
@@ -49,12 +51,9 @@ def tuned(tmp_path, monkeypatch):
             job = Job(workers=workers, cores=cores, epochs=1, epoch_steps=120, checkpoint_ms=1)
             write_job(folder, Job(**vars(job) | {"load_ms": load_ms(workers), "seed": number}))
             path = next(folder.glob("*.jsonl"))
-            queue_for_cores(path, share=max(1 - cores / workers, 0))
+            share_cores(path, max(1 - cores / workers, 0), first_worker_idles)
             with path.open("a") as file:
                 print(json.dumps({"event": "facts", "trainer": trainer}), file=file)
-                idle = {"event": "worker_time", "pid": 4100, "loader": 0, "worker": 0}
-                idle |= {"start_us": 0, "end_us": first_worker_idles_s * 10**6}
-                print(json.dumps(idle | {"busy_us": 0, "running_us": 0, "queued_us": 0}), file=file)
             fetches = open_run(folder).devices[0].fetches
             pulse.add(f'0 workers {workers} "train"')
             pulse.add(f'0 prefetched {2 * workers} "train"')
@@ -169,19 +168,19 @@ def test_a_gain_is_measured_for_longer_on_a_machine_that_drifts(tuned, drifted_m
     assert [plan.least_s for plan in tuned.plans] == [0, 0, 0, least_s]
 
 
-@pytest.mark.parametrize(("idle_s", "tried"), [(0, {2}), (3, {2, 3})])
-def test_a_worker_beyond_the_cores_is_tried_only_if_one_of_them_idles(tuned, idle_s, tried):
-    tuning = tuned(lambda workers: {2: 330, 3: 450}[workers], cores=2, first_worker_idles_s=idle_s)
+@pytest.mark.parametrize(("idle", "tried"), [(0, {2}), (0.15, {2, 3})])
+def test_a_worker_beyond_the_cores_is_tried_only_if_one_of_them_idles(tuned, idle, tried):
+    tuning = tuned(lambda workers: {2: 330, 3: 450}[workers], cores=2, first_worker_idles=idle)
 
     assert set(map(workers_of, tuning.trials)) == tried
     assert workers_of(tuning.chosen) == max(tried)
 
 
-@pytest.mark.parametrize(("idle_s", "tried", "chosen"), [(0, {12, 2}, 12), (3, {12, 2, 3}, 3)])
-def test_a_cut_that_leaves_a_core_idle_gets_a_worker_back(tuned, idle_s, tried, chosen):
+@pytest.mark.parametrize(("idle", "tried", "chosen"), [(0, {12, 2}, 12), (0.15, {12, 2, 3}, 3)])
+def test_a_cut_that_leaves_a_core_idle_gets_a_worker_back(tuned, idle, tried, chosen):
     loads_ms = {12: 1980, 2: 335, 3: 420}
 
-    tuning = tuned(loads_ms.get, own_workers=12, cores=2, first_worker_idles_s=idle_s)
+    tuning = tuned(loads_ms.get, own_workers=12, cores=2, first_worker_idles=idle)
 
     assert set(map(workers_of, tuning.trials)) == tried
     assert workers_of(tuning.chosen) == chosen
@@ -189,7 +188,7 @@ def test_a_cut_that_leaves_a_core_idle_gets_a_worker_back(tuned, idle_s, tried, 
 
 def test_a_cut_gets_a_worker_back_after_a_trial_of_something_else(tuned):
     loads_ms = {12: 1980, 2: 335, 3: 420}
-    own, cut, *_ = tuned(loads_ms.get, own_workers=12, cores=2, first_worker_idles_s=3).trials
+    own, cut, *_ = tuned(loads_ms.get, own_workers=12, cores=2, first_worker_idles=0.15).trials
     (name,) = cut.settings
     pinned = replace(own, settings={name: {"pin_memory": True}})
 
