@@ -64,7 +64,14 @@ def what_if(view: View) -> None:
     judgement = replay.judge(run, device, **known)
     curve = view.remember(f"curve {device.id} {known}", lambda: replay.curve(run, device, **known))
     marks = {"Today": today}
-    if judgement.first == "workers" and judgement.best is not None:
+    # Trials of the same settings share one pooled result.
+    measured = {
+        trial.workers: trial
+        for trial in trials
+        if not trial.has_other_changes and trial.workers != today.workers
+    }
+    refuted = _refutes(measured, judgement.best)
+    if judgement.first == "workers" and judgement.best is not None and not refuted:
         marks["Recommended"] = judgement.best
     if tried is not None and all(mark.workers != tried.workers for mark in marks.values()):
         marks["Yours"] = tried
@@ -77,7 +84,12 @@ def what_if(view: View) -> None:
 
     shown = tried or judgement.best or curve[-1]
     lines = [f"**{with_code(' '.join(words.outcome(tried)))}**"] if tried else []
-    lines.append(with_code(words.recommendation(judgement) or ""))
+    if not refuted:
+        lines.append(with_code(words.recommendation(judgement) or ""))
+    lines += [
+        words.measured(count, trial.measured, trial.low)
+        for count, trial in sorted(measured.items())
+    ]
     for line in finding.hot_lines[:1] if finding else ():
         with suppress(ProfileError):
             halved = replay.predict_line(run, device, line.file, line.line, loader)
@@ -94,6 +106,13 @@ def _trials(view: View, device: Device, loader: int | None) -> list[TrialPoint]:
     if name is None or not any(path.parent.is_relative_to(f) for f in view.catalog.folders):
         return []
     return trials_beside(path, str(name))
+
+
+def _refutes(measured: dict[int, TrialPoint], best: replay.Prediction | None) -> bool:
+    """A measurement outranks the replay: what a trial showed no gain from is not advised."""
+    if best is None or best.workers is None or best.prefetch != best.current.prefetch:
+        return False
+    return best.workers in measured and measured[best.workers].low <= 1
 
 
 def _scope(view: View, device: Device, setup: replay.Setup) -> str:

@@ -110,6 +110,12 @@ def recommendation(judgement: Judgement) -> str | None:
     return None
 
 
+def measured(workers: int, speedup: float, low: float) -> str:
+    """A tuning's trial, against the run that is shown."""
+    remark = ", which is no gain" * (low <= 1)
+    return f"With {counted(workers, 'worker')}, a trial measured {speedup:.2f}×{remark}."
+
+
 def which_loader(settings: Mapping[str, object]) -> str:
     which = settings.get("name")
     if "file" in settings and "line" in settings:

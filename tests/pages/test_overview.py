@@ -107,16 +107,36 @@ def test_with_as_many_workers_as_cores_there_is_one_piece_of_advice(tmp_path):
     assert max(float(point[:4]) for point in charts(app)[CURVE]["data"][1]["text"]) < 1.05
 
 
-def write_tuning(tmp_path, job):
+def write_tuning(tmp_path, job, gain=1.5):
     write_job(tmp_path / "start-001", job)
     name = open_run(tmp_path).devices[0].loaders["name"][0]
     trials = [
         {"number": number, "recording": f"start-00{number}", "predicted": predicted}
         | {"speedup": speedup, "low": speedup - 0.1, "high": speedup + 0.1}
         | {"loaders": [{"name": name, "workers": workers}]}
-        for number, workers, predicted, speedup in ((1, 4, None, 1.0), (2, 8, 1.7, 1.5))
+        for number, workers, predicted, speedup in ((1, 4, None, 1.0), (2, 8, 1.7, gain))
     ]
     (tmp_path / "tuning-001.json").write_text(json.dumps({"trials": trials}))
+
+
+def test_a_trials_measured_gain_stands_beside_the_recommendation(tmp_path):
+    write_tuning(tmp_path, Job())
+
+    text = shown(opened(tmp_path))
+
+    assert "Recommended: 8 workers" in text
+    assert "With 8 workers, a trial measured 1.50×." in text
+    assert "With 4 workers, a trial" not in text
+
+
+def test_a_count_that_a_trial_showed_no_gain_from_is_not_recommended(tmp_path):
+    write_tuning(tmp_path, Job(), gain=1.02)
+
+    app = opened(tmp_path)
+
+    assert "With 8 workers, a trial measured 1.02×, which is no gain." in shown(app)
+    assert "Recommended: " not in shown(app)
+    assert [mark["text"] for mark in charts(app)[CURVE]["layout"]["annotations"]] == ["Today"]
 
 
 def test_a_trial_that_changed_more_than_the_curves_workers_is_set_apart(tmp_path):
