@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..model import Device, Facts, column
+from .steps import Steps
 
 LimitKind = Literal["cpu", "cores", "storage", "shards", "hand_over"]
 Because = Literal["affinity", "quota", "threads", "neighbours"]
@@ -131,13 +132,11 @@ def _in_use_ms(device: Device, settings: dict[str, Any]) -> float:
         own = fetches[fetches["loader"] == settings["id"]]
         passes = own.assign(end_ms=own["start_ms"] + own["wait_ms"]).groupby("iteration")
         return float((passes["end_ms"].max() - passes["start_ms"].min()).sum())
-
-    def total_ms(*names: str) -> float:
-        columns = (column(device.iterations, name) for name in names)
-        return sum(float(np.nansum(values)) for values in columns if values is not None)
-
-    span_ms = total_ms("gap_ms", "duration_ms", "tail_ms")
-    return max(span_ms - total_ms("evaluation_ms", "checkpoint_ms"), 0.0)
+    if device.iterations is None:
+        return 0.0
+    steps = Steps(None, device.iterations)
+    pauses_ms = (steps.known("evaluation_ms"), steps.known("checkpoint_ms"))
+    return max(steps.wall_ms - sum(float(ms.sum()) for ms in pauses_ms if ms is not None), 0.0)
 
 
 def _busy_workers(rows: pd.DataFrame, settings: dict[str, Any]) -> int:
