@@ -87,7 +87,7 @@ def what_if(view: View) -> None:
     if not refuted:
         lines.append(with_code(words.recommendation(judgement) or ""))
     lines += [
-        words.measured(count, trial.measured, trial.low)
+        words.measured(count, trial.measured, trial.is_gain)
         for count, trial in sorted(measured.items())
     ]
     for line in finding.hot_lines[:1] if finding else ():
@@ -112,7 +112,7 @@ def _refutes(measured: dict[int, TrialPoint], best: replay.Prediction | None) ->
     """A measurement outranks the replay: what a trial showed no gain from is not advised."""
     if best is None or best.workers is None or best.prefetch != best.current.prefetch:
         return False
-    return best.workers in measured and measured[best.workers].low <= 1
+    return best.workers in measured and not measured[best.workers].is_gain
 
 
 def _scope(view: View, device: Device, setup: replay.Setup) -> str:

@@ -65,6 +65,10 @@ class TrialPoint:
     label: str
     has_other_changes: bool  # than this loader's workers, which is all that the curve varies
 
+    @property
+    def is_gain(self) -> bool:
+        return self.low > 1
+
 
 def loaders_of(device: Device) -> list[dict[str, Any]]:
     if device.loaders is None:

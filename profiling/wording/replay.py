@@ -110,9 +110,9 @@ def recommendation(judgement: Judgement) -> str | None:
     return None
 
 
-def measured(workers: int, speedup: float, low: float) -> str:
+def measured(workers: int, speedup: float, is_gain: bool) -> str:
     """A tuning's trial, against the run that is shown."""
-    remark = ", which is no gain" * (low <= 1)
+    remark = "" if is_gain else ", which is no gain"
     return f"With {counted(workers, 'worker')}, a trial measured {speedup:.2f}×{remark}."
 
 
