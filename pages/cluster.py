@@ -67,7 +67,9 @@ def draw_heat_map(cluster: Cluster, at_fault: list[int]) -> Ints:
 def draw_one_step(cluster: Cluster, rows: Ints, at_fault: list[int]) -> None:
     step = link.get_number("step")
     if step is None or step not in cluster.numbers:
-        step = view.remember("telling", lambda: rank_charts.telling_step(cluster, view.diagnosis))
+        step = view.remember_for_all_devices(
+            "telling", lambda: rank_charts.telling_step(cluster, view.diagnosis)
+        )
         if (wanted := link.get("step")) is not None:
             link.warn(
                 f"There is no step {wanted} among {view.steps_label}. This is step {step}.", "step"

@@ -6,6 +6,7 @@ from profiling.charts.bars import time_bars
 from profiling.charts.busy_chart import busy_chart, busy_label
 from profiling.charts.captions import shares_note
 from profiling.charts.key_figures import overview_figures
+from profiling.charts.outline_chart import outline_chart
 from profiling.charts.resource_chart import resources_chart
 from profiling.charts.time_charts import Split, time_chart
 from profiling.dashboard import widgets
@@ -44,15 +45,20 @@ widgets.figure_row(overview_figures(diagnosis, view.device, view.budget, view.ov
 if diagnosis.stop is not None and (held := resources_chart(view.run, diagnosis.stop)) is not None:
     widgets.section("What the job held until it stopped")
     widgets.chart(held, "What the job held along the run")
-if view.split is not None:
+if (outline := view.run.outline) is not None:
+    with st.container(gap=None):
+        widgets.section("The whole run", note="Minute by minute. Drag across it to open any steps.")
+        widgets.range_chart(outline_chart(outline, view.whole_diagnosis.incidents), "The whole run")
+elif view.split is not None:
+    draw_time(view.split)
+incident_list(view)
+if outline is not None and view.split is not None:
     draw_time(view.split)
 if view.steps is not None and (busy := busy_chart(view.device, view.steps)) is not None:
     widgets.section(f"{busy_label(view.device)} along the run")
     widgets.chart(busy, "How busy the accelerator was along the run")
 if view.step_range is not None:
     whole_run_findings(view)
-
-incident_list(view)
 
 if others := [finding for finding in diagnosis.findings if finding is not diagnosis.top]:
     widgets.section("Other findings" if diagnosis.top else "Findings", note="Costliest first.")

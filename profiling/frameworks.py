@@ -49,6 +49,7 @@ class Framework:
     cures: Mapping[Cure, str] = field(default_factory=dict)
     has_get_next_queue: bool = False
     has_operators: bool = False
+    loads_in_processes_of: str | None = None  # a library whose processes are not recorded
 
     def cure(self, name: Cure, operator: str = "the slowest stage", count: int | None = 1) -> str:
         return self.cures[name].format(operator=operator, count=count, **self.settings)
@@ -178,6 +179,7 @@ _LOADERS = {
     ),
     "Ray Data": Framework(
         settings={"prefetch_factor": "prefetch_batches"},
+        loads_in_processes_of="Ray",
         cures={
             "workers": "Give the slow `map_batches` more tasks or actors, and Ray more CPUs.",
             "first_workers": "Move the work out of `collate_fn`, into `map_batches`.",
@@ -320,6 +322,11 @@ def loader_kind_of(facts: Facts) -> str | None:
     # No other loader tells a profile whether it has worker processes.
     told = facts.framework == "PyTorch" and facts.uses_worker_processes is not None
     return facts.loader_kind or ("DataLoader" if told else None)
+
+
+def unrecorded_processes_of(loader_kind: str | None) -> str | None:
+    """The library in whose own processes such a loader makes its batches, if any."""
+    return _LOADERS.get(loader_kind or "", _NEUTRAL).loads_in_processes_of
 
 
 def framework_of(facts: Facts, loader_kind: str | None = None) -> Framework:

@@ -96,8 +96,8 @@ no span and no `start_ms` holds one.
 `worker_spans`, the same along the run. A worker's rows sum to its row in `workers`:
     iteration, last_iteration     the steps that the row covers
 
-`outside_steps`, the process's time before its first step and after its last:
-    activity              "start_up", "compile", "evaluation", "checkpoint", "paused" or "shut_down"
+`outside_steps`, the process's time before the first step that was read and after the last:
+    activity              "training" only where a long recording was read in part
     time_ms
     is_before             True before the first step
 
@@ -205,6 +205,8 @@ class Facts:
     profiler: str | None = None  # "Nsight Systems"; None for the framework's own
     script: str | None = None  # what was run
     command: str | None = None  # a digest of the script, its folder and its arguments
+    code: str | None = None  # a digest of the user's modules
+    fingerprint: str | None = None  # one of those, its arguments, environment and configuration
     job_name: str | None = None  # the scheduler's
     owner: str | None = None  # the account that ran it
     commit: str | None = None
@@ -259,6 +261,8 @@ class Facts:
     memory_limit_bytes: int | None = None
     process_cores: float | None = None  # mean use by the training process itself
     host_cpu_share: float | None = None  # mean use of the whole host, 0 to 1
+    python: str | None = None  # its version
+    gauge_ns: float | None = None  # what a fixed piece of work took on the host's cores
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -316,6 +320,45 @@ class Measured:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class SlowStretch:
+    """Whole minutes of a long recording in which the pace fell."""
+
+    steps: tuple[int, int]
+    duration_ms: float
+    lost_ms: float
+    usual_step_ms: float
+    margin_ms: float  # by which a slow step exceeds that
+    run: "Run | None" = field(
+        default=None, repr=False
+    )  # its steps or the first of them, with some from before
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Outline:
+    """All of a recording that is too large to read at once. Its run's tables hold an excerpt.
+
+    `minutes` has a row for each minute or so, which ends with a step:
+        last_step, steps
+        end_unix_s, span_ms
+        evaluation_ms, checkpoint_ms, compile_ms, paused_ms
+        training_ms           the span without evaluating, saving and pauses
+        wait_ms, longest_wait_ms      in training's fetches: the ranks' mean, and their most
+        weight                the work of reading it for one rank, in rows
+        has_stacks            False where the bound on size has dropped them
+    """
+
+    minutes: pd.DataFrame = field(repr=False)
+    ranks: tuple[int, ...] = field(repr=False)
+    steps_read: tuple[int, int]
+    slow_stretches: tuple[SlowStretch, ...] = ()
+    is_typical: bool = False  # the excerpt stands for all minutes outside those stretches
+
+    @property
+    def last_step(self) -> int:
+        return max(int(self.minutes["last_step"].iloc[-1]), self.steps_read[1])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Run:
     """One start of one job. Devices are sorted by id."""
 
@@ -324,6 +367,7 @@ class Run:
     notices: tuple[Notice, ...] = ()
     notes: Notes = Notes()
     trials: tuple[Measured, ...] = ()
+    outline: Outline | None = None
 
     @classmethod
     def from_tables(
@@ -343,7 +387,7 @@ class Run:
         facts = {device.id: device.facts for device in self.devices}
         tables = long_tables(self.devices, with_edits=True)
         same = {"name": self.name, "notices": self.notices, "notes": self.notes}
-        return Run.from_tables(facts, tables, trials=self.trials, **same)
+        return Run.from_tables(facts, tables, trials=self.trials, outline=self.outline, **same)
 
     def device(self, device_id: int) -> Device:
         """The device with this id. Raises KeyError if there is none."""

@@ -15,6 +15,7 @@ Code = Literal[
     "lost_events",  # the profiler or the recorder dropped some
     "inferred",  # read from the data's shape, since the profile does not say
     "not_recorded",  # the capture lacks something, which another setting would give
+    "excerpt",  # a long recording was read in part
     "trial",  # `tune` ran the script
     "slowed",  # something slows the job's own work, so that no lost time shows it
     "search",  # about the search for runs, not about one of them

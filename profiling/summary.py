@@ -9,7 +9,8 @@ from . import wording
 from .analysis.estimates import Estimate
 from .analysis.figures import Latency, QueueCounts, Timing, latency, queue_counts
 from .analysis.slowest import SlowStep, long_gaps, slowest_steps
-from .analysis.steps import steps_by_model
+from .analysis.stacks import HotLine
+from .analysis.steps import rows_between, steps_by_model
 from .analysis.workers import loader_row, worker_time
 from .diagnosis import Comparison, Diagnosis, Finding, Incident, diagnose
 from .diagnosis.time_budget import time_budget
@@ -37,6 +38,7 @@ def summary_of(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) -> d
         "devices": _devices(run, diagnosis, devices),
         "findings": [_finding(finding) for finding in diagnosis.findings],
         "incidents": [_incident(incident) for incident in diagnosis.incidents],
+        "excerpt": _excerpt(run),
         "hang": diagnosis.hang and {key: getattr(diagnosis.hang, key) for key in hang_keys},
         "ended": _ended(diagnosis),
         "time": _time(diagnosis),
@@ -44,6 +46,14 @@ def summary_of(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) -> d
         "notices": [str(notice) for notice in run.notices],
         "notice_codes": [getattr(notice, "code", None) for notice in run.notices],
     }
+
+
+def _excerpt(run: Run) -> dict[str, Any] | None:
+    if run.outline is None:
+        return None
+    first, last = run.outline.steps_read
+    of_all = {"of_steps": run.outline.last_step, "of_devices": len(run.outline.ranks)}
+    return {"first_step": first, "last_step": last, **of_all}
 
 
 def _after_warm_up(diagnosis: Diagnosis) -> dict[str, Any]:
@@ -84,7 +94,7 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
         "b": after.name,
         "verdict": comparison.verdict,
         "sentence": wording.comparison_sentence(comparison),
-        "too_few_steps": comparison.abstains,
+        "too_few_steps": comparison.abstains and not comparison.has_unlike_steps,
         "speedup": _interval(comparison.speedup),
         "starts": {"a": len(before.starts), "b": len(after.starts)},
         "differences": [
@@ -113,7 +123,12 @@ def comparison_summary(comparison: Comparison) -> dict[str, Any]:
 
 def _devices(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) -> list[dict[str, Any]]:
     """From the long tables: cutting a DataFrame for each of 10,000 devices takes minutes."""
-    fetches, batches = run.tables.get("fetches"), run.tables.get("batches")
+    fetches, batches = (
+        rows_between(run.tables[name], "iteration", diagnosis.attribution.step_range)
+        if name in run.tables
+        else None
+        for name in ("fetches", "batches")
+    )
     waits, on_device = (column_by_device(fetches, name) for name in ("wait_ms", "queue_level"))
     levels, capacities = (column_by_device(batches, name) for name in ("level", "capacity"))
     return [
@@ -135,7 +150,8 @@ def _device(
     on_device: QueueCounts | None,
     queue: QueueCounts | None,
 ) -> dict[str, Any]:
-    timing, models = diagnosis.timings[device.id], steps_by_model(device)
+    timing, step_range = diagnosis.timings[device.id], diagnosis.attribution.step_range
+    models = [steps.between(step_range) for steps in steps_by_model(device)]
     slowest = [step for steps in models for step in slowest_steps(steps)]
     return {
         "id": device.id,
@@ -229,7 +245,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
         "activity": finding.activity,
         "limit": finding.limit and finding.limit.kind,
         "upper_bound": finding.upper_bound,
-        "hot_lines": _hot_lines(finding),
+        "hot_lines": _hot_lines(finding.hot_lines),
         "stages": [
             {"name": stage.name, "share": stage.share, "ms_per_sample": stage.ms_per_sample}
             for stage in finding.stages
@@ -243,10 +259,10 @@ def _finding(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _hot_lines(finding: Finding) -> list[dict[str, Any]]:
+def _hot_lines(lines: tuple[HotLine, ...]) -> list[dict[str, Any]]:
     return [
         {"file": hot.file, "line": hot.line, "function": hot.function, "share": hot.share}
-        for hot in finding.hot_lines
+        for hot in lines
     ]
 
 
@@ -261,7 +277,7 @@ def _incident(incident: Incident) -> dict[str, Any]:
         "activity": incident.part[0],
         "cause": incident.part[1],
         "limit": finding and finding.limit and finding.limit.kind,
-        "hot_lines": _hot_lines(finding) if finding else [],
+        "hot_lines": _hot_lines(incident.hot_lines),
         "evidence": wording.incident_reason(incident),
     }
 

@@ -124,9 +124,12 @@ def timings(steps: Steps, is_main: Flags, counted: Flags | None = None) -> list[
         if values is None:
             return [None] * len(wall_ms)
         known = ~np.isnan(values)
+        if known.all():
+            return ratio(total(values), wall_ms)
         return ratio(total(np.where(known, values, 0.0)), total(steps.span_ms * known))
 
-    wall_ms, counts = total(steps.span_ms), total(np.ones(len(steps), dtype=bool))
+    wall_ms = total(steps.span_ms)
+    counts = np.diff(steps.firsts, append=len(steps)) * 1.0 if counted is None else total(counted)
     part_ms = {part: total(time_ms) for part, time_ms in steps.activity_parts.items()}
 
     def share(name: Activity | BudgetPart, seen: Flags | bool) -> list[float | None]:
@@ -142,14 +145,19 @@ def timings(steps: Steps, is_main: Flags, counted: Flags | None = None) -> list[
     told_apart = {"training": evaluates | saves, "evaluation": evaluates, "checkpoint": saves}
     told_apart["compile"] = steps.recorded("compile_ms")
     activities = {name: share(name, told_apart[name]) for name in ACTIVITIES}
-    step_ms = ratio(total(steps.duration_ms * is_main), total(is_main))
+    if is_main.all():
+        step_ms = ratio(total(steps.duration_ms), counts)
+    else:
+        step_ms = ratio(total(steps.duration_ms * is_main), total(is_main))
     waits, exposed, per_ms = map(per_ms_where_known, ("wait_ms", "exposed_wait_ms", "samples"))
     known_samples = steps.known("samples")
     samples = 0 * wall_ms if known_samples is None else total(known_samples)
     tokens, padded = map(per_ms_where_known, ("tokens", "padded_tokens"))
     seen = steps.recorded("compute_ms").tolist()
-    busy_ms, idle_ms = accelerator_ms(steps)
-    busy = ratio(total(busy_ms), total(busy_ms + idle_ms))
+    busy: list[float | None] = [None] * len(wall_ms)
+    if steps.column("idle_ms") is not None:
+        busy_ms, idle_ms = accelerator_ms(steps)
+        busy = ratio(total(busy_ms), total(busy_ms + idle_ms))
     return [
         Timing(
             iterations=int(counts[at]),
@@ -194,8 +202,8 @@ def queue_counts(levels: Floats | None, capacities: Floats | None = None) -> Que
     return QueueCounts(
         batches=len(known),
         capacity=None if sizes is None else int(sizes.max()),
-        empty=int((known == 0).sum()),
-        full=None if capacities is None else int((levels >= capacities).sum()),
+        empty=int(np.count_nonzero(known == 0)),
+        full=None if capacities is None else int(np.count_nonzero(levels >= capacities)),
         mean_level=float(known.mean()),
     )
 
@@ -226,7 +234,7 @@ def batches_of(
         return rows_between(batches, "iteration", step_range)
     if fetches is None or len(fetches) != len(batches) or fetches["iteration"].hasnans:
         return rows_between(batches.assign(iteration=batches["batch"]), "iteration", step_range)
-    batches = batches.assign(iteration=fetches["iteration"].to_numpy())
+    batches = batches.assign(iteration=fetches["iteration"].set_axis(batches.index))
     if model is not None and (models := column(fetches, "model")) is not None:
         batches = batches[models == model]
     return rows_between(batches, "iteration", step_range)

@@ -8,7 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..model import Device, Flags, Floats, Ints
-from .steps import CAUSES, Cause, StepRange, StepRows, Steps, all_steps
+from .steps import (
+    CAUSES,
+    Cause,
+    Rows,
+    StepRange,
+    StepRows,
+    Steps,
+    all_steps,
+    row_numbers,
+    rows_in,
+    rows_where,
+)
 
 Grid = NDArray[np.float32]  # devices × steps, NaN where a device lacks a step
 
@@ -29,12 +40,34 @@ class Cluster:
         """A value per row of the long table, as a grid."""
         if values is None:
             return np.full(self.rows.shape, np.nan, dtype=np.float32)
+        if self._slices is not None:
+            return np.array([values[rows] for rows in self._slices], dtype=np.float32)
         grid = values[self.rows].astype(np.float32)
         grid[self.rows < 0] = np.nan
         return grid
 
+    def rows_of(self, row: int) -> Rows:
+        """Of one device's steps in the long table."""
+        return self.rows[row][self.rows[row] >= 0] if self._slices is None else self._slices[row]
+
+    @cached_property
+    def _slices(self) -> list[slice] | None:
+        """As a rule, each device's steps follow each other in the long table."""
+        rows, count = self.rows, len(self.numbers)
+        if not rows.size or (rows[:, 0] < 0).any() or (rows[:, -1] - rows[:, 0] != count - 1).any():
+            return None
+        if (rows[:, 1:] <= rows[:, :-1]).any():
+            return None
+        return [slice(first, first + count) for first in rows[:, 0].tolist()]
+
     def column(self, name: str) -> Grid:
         return self.of(self.source.column(name))
+
+    def known(self, name: str) -> Grid:
+        """A column with 0 for unknown values, for sums and differences."""
+        if self.source.column(name) is None:
+            return np.zeros(self.rows.shape, dtype=np.float32)
+        return np.nan_to_num(self.column(name), copy=False)
 
     def part(self, cause: Cause) -> Grid:
         grid = self.of(self.source.parts.get(cause))
@@ -62,8 +95,7 @@ class Cluster:
         return tuple(self.steps_of(row) for row in range(len(self.devices)))
 
     def steps_of(self, row: int) -> Steps:
-        rows = self.rows[row]
-        return StepRows(self.source, rows[rows >= 0], self.model_of(row))
+        return StepRows(self.source, self.rows_of(row), self.model_of(row))
 
     def model_of(self, row: int) -> int | None:
         models = self.source.column("model")
@@ -96,28 +128,37 @@ class Cluster:
             for stage in sorted(set(stages), key=lambda stage: (stage is None, stage))
         }
 
-    def taking(
-        self, rows: Ints | slice = slice(None), columns: Flags | slice = slice(None)
-    ) -> "Cluster":
+    def taking(self, rows: Rows = slice(None), columns: Rows = slice(None)) -> "Cluster":
         devices = tuple(self.devices[row] for row in np.arange(len(self.devices))[rows])
-        # A mask on the steps transposes the memory, which slows every later sum over a grid.
-        grid = np.ascontiguousarray(self.rows[rows][:, columns])
+        grid = self.rows[rows][:, columns]
+        if not isinstance(columns, slice):
+            # Picking steps transposes the memory, which slows every later sum over a grid.
+            grid = np.ascontiguousarray(grid)
         return replace(self, devices=devices, numbers=self.numbers[columns], rows=grid)
 
     def between(self, step_range: StepRange | None) -> "Cluster":
         if step_range is None:
             return self
-        inside = (self.numbers >= step_range[0]) & (self.numbers <= step_range[1])
-        return self.taking(columns=inside) if inside.any() else self
+        inside = self.taking(columns=rows_in(self.numbers, step_range))
+        return inside if len(inside.numbers) else self
 
     def complete(self) -> "Cluster":
         """The devices and steps that leave no hole in the grid."""
-        present = self.rows >= 0
-        if present.all():
+        if self._slices is not None or (present := self.rows >= 0).all():
             return self
         usual = present.mean(axis=0) >= 0.5
         rows = np.flatnonzero(present[:, usual].sum(axis=1) >= _ENOUGH_OF_THE_STEPS * usual.sum())
-        return self.taking(rows, np.asarray(present[rows].all(axis=0)))
+        return self.taking(rows, rows_where(np.asarray(present[rows].all(axis=0))))
+
+
+def largest_row(grids: Grid | Floats | Sequence[Grid]) -> Ints:
+    """As `argmax` along the first axis, which would go through a million steps one by one."""
+    largest = grids[0].copy()
+    rows = np.zeros(largest.shape, dtype=np.min_scalar_type(len(grids)))
+    for row in np.arange(1, len(grids), dtype=rows.dtype):
+        np.maximum(rows, row * (grids[row] > largest), out=rows)
+        np.maximum(largest, grids[row], out=largest)
+    return rows.astype(np.int64)
 
 
 def align(devices: Sequence[Device], model: int | None = None) -> Cluster | None:
@@ -125,19 +166,21 @@ def align(devices: Sequence[Device], model: int | None = None) -> Cluster | None
     steps, chosen = all_steps(devices)
     if model is not None and (models := steps.column("model")) is not None:
         chosen = models == model
-    cluster = aligned(devices, steps, np.flatnonzero(chosen))
+    cluster = aligned(devices, steps, rows_where(chosen))
     return cluster if len(cluster.devices) > 1 else None
 
 
-def aligned(devices: Sequence[Device], steps: Steps, rows: Ints) -> Cluster:
+def aligned(devices: Sequence[Device], steps: Steps, chosen: Rows) -> Cluster:
     """These rows of a long table, on the devices that have any."""
-    owners, numbers = steps.table["device"].to_numpy()[rows], steps.numbers[rows]
-    opens = np.diff(owners, prepend=-1) != 0
+    owners, numbers = steps.table["device"].to_numpy()[chosen], steps.numbers[chosen]
+    rows = row_numbers(chosen)
+    opens = np.ones(len(rows), dtype=bool)
+    opens[1:] = owners[1:] != owners[:-1]
     by_id = {device.id: device for device in devices}
     present = tuple(by_id[id_] for id_ in owners[opens].tolist())
     if present and len(rows) % len(present) == 0:
         grid = numbers.reshape(len(present), -1)
-        if opens[:: grid.shape[1]].all() and (grid == grid[0]).all():
+        if opens[:: grid.shape[1]].all() and (grid[1:] == grid[0]).all():
             return Cluster(present, grid[0], steps, rows.reshape(grid.shape))
     all_numbers, columns = np.unique(numbers, return_inverse=True)
     places = np.full((len(present), len(all_numbers)), -1)

@@ -130,7 +130,9 @@ def samples_loaded(device: Device, loader: int | None, steps: Ints | None = None
 
 def samples_trained(device: Device, steps: Ints | None = None) -> float | None:
     table = device.iterations
-    if table is not None and steps is not None:
+    if table is None or "samples" not in table:
+        return None
+    if steps is not None:
         table = table[table["iteration"].isin(steps)]
     counts = column(table, "samples")
     return None if counts is None else float(np.nansum(counts))

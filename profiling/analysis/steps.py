@@ -4,13 +4,16 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from ..model import Device, Flags, Floats, Ints, column, if_any_known, long_tables, table_behind
+
+Array = TypeVar("Array", bound=np.ndarray)
 
 Cause = Literal["input", "transfer", "compute", "communication", "idle"]
 CAUSES: tuple[Cause, ...] = ("compute", "communication", "transfer", "input", "idle")
@@ -23,6 +26,7 @@ BudgetPart = Cause | Literal["unmeasured"]
 Part = tuple[Activity, BudgetPart]
 
 StepRange = tuple[int, int]  # first and last iteration number
+Rows = slice | Ints  # a slice where they follow each other, since that copies nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,14 +92,17 @@ class Steps:
         owners = self.owners
         if owners is None or not len(self):
             return np.zeros(min(len(self), 1), dtype=np.int64)
-        return np.flatnonzero(np.r_[True, owners[1:] != owners[:-1]])
+        return np.append(0, np.flatnonzero(owners[1:] != owners[:-1]) + 1)
 
     def recorded(self, name: str) -> Flags:
         """For each device, whether any of its steps has this column."""
         values = self.column(name)
         if values is None:
             return np.zeros(len(self.firsts), dtype=bool)
-        return np.logical_or.reduceat(~np.isnan(values), self.firsts)
+        at_first = ~np.isnan(values[self.firsts])
+        return (
+            at_first if at_first.all() else np.logical_or.reduceat(~np.isnan(values), self.firsts)
+        )
 
     def per_step(self, per_device: np.ndarray) -> np.ndarray:
         return np.repeat(per_device, np.diff(self.firsts, append=len(self)))
@@ -156,8 +163,7 @@ class Steps:
         for is_overlay in (False, True):
             for model in np.unique(models[own][overlaid == is_overlay]):
                 fits = (models[own] == model) & (overlaid == is_overlay)
-                rows = own if fits.all() else own.start + np.flatnonzero(fits)
-                groups.append(StepRows(self, rows, int(model), is_overlay))
+                groups.append(StepRows(self, rows_where(fits, own.start), int(model), is_overlay))
         return tuple(groups)
 
 
@@ -165,11 +171,9 @@ class StepRows(Steps):
     """Rows of one device in a longer table, whose arrays it shares: pandas is slow to cut."""
 
     _source: Steps
-    _rows: slice | Ints
+    _rows: Rows
 
-    def __init__(
-        self, source: Steps, rows: slice | Ints, model: int | None, overlay: bool = False
-    ) -> None:
+    def __init__(self, source: Steps, rows: Rows, model: int | None, overlay: bool = False) -> None:
         vars(self).update(_source=source, _rows=rows, model=model, overlay=overlay)
         vars(self).update(numbers=source.numbers[rows], duration_ms=source.duration_ms[rows])
         vars(self).update(firsts=np.zeros(min(len(self), 1), dtype=np.int64))
@@ -184,7 +188,7 @@ class StepRows(Steps):
             return table
         # As the device's own table numbers its rows.
         first = self._source.rows_of(int(table["device"].iloc[0])).start
-        return table.drop(columns="device").set_axis(np.r_[self._rows] - first)
+        return table.drop(columns="device").set_axis(row_numbers(self._rows) - first)
 
     def column(self, name: str) -> Floats | None:
         values = self._source.column(name)
@@ -267,20 +271,50 @@ def by_part(by_activity: dict[Part, Floats]) -> dict[str, Floats]:
     return parts
 
 
-def median(values: Floats) -> float:
+def added_up(arrays: Iterable[Array], like: Array) -> Array:
+    """Zeros if there are none. `sum` would make a new array for each."""
+    total: Array = np.zeros_like(like)
+    for array in arrays:
+        total += array
+    return total
+
+
+def median(values: NDArray[np.floating]) -> float:
     """Of known values. On one rank's steps, `np.median` is mostly overhead."""
     ordered, middle = np.sort(values), len(values) / 2
-    return float(ordered[math.ceil(middle) - 1] + ordered[int(middle)]) / 2 if middle else math.nan
+    if not middle:
+        return math.nan
+    return (float(ordered[math.ceil(middle) - 1]) + float(ordered[int(middle)])) / 2
+
+
+def rows_where(flags: Flags, offset: int = 0) -> Rows:
+    count = int(np.count_nonzero(flags))
+    first = int(flags.argmax()) if count else 0
+    if flags[first : first + count].all():
+        return slice(offset + first, offset + first + count)
+    return offset + np.flatnonzero(flags)
+
+
+def row_numbers(rows: Rows) -> Ints:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
+def rows_among(rows: Rows, places: Rows) -> Rows:
+    if isinstance(rows, slice) and isinstance(places, slice):
+        return slice(rows.start + places.start, rows.start + places.stop)
+    return row_numbers(rows)[places]
+
+
+def rows_in(numbers: Ints | Floats, bounds: StepRange) -> Rows:
+    return rows_where((numbers >= bounds[0]) & (numbers <= bounds[1]))
 
 
 def rows_between(table: pd.DataFrame, name: str, bounds: StepRange | None) -> pd.DataFrame:
-    numbers = None if bounds is None else column(table, name)
-    if bounds is None or numbers is None:
+    if bounds is None:
         return table
-    rows = np.flatnonzero((numbers >= bounds[0]) & (numbers <= bounds[1]))
-    if len(rows) and rows[-1] - rows[0] == len(rows) - 1:
-        return table.iloc[rows[0] : rows[-1] + 1]  # a slice copies nothing
-    return table.iloc[rows]
+    is_whole = name in table and table[name].dtype == np.int64
+    numbers = table[name].to_numpy() if is_whole else column(table, name)
+    return table if numbers is None else table.iloc[rows_in(numbers, bounds)]
 
 
 def _by_cause(steps: Steps) -> tuple[dict[Cause, Floats], dict[Cause, Flags]]:
@@ -292,7 +326,8 @@ def _by_cause(steps: Steps) -> tuple[dict[Cause, Floats], dict[Cause, Flags]]:
     def claim(cause: Cause, wanted_ms: Floats | None, devices: Flags) -> None:
         if wanted_ms is None or not devices.any():
             return
-        granted_ms = np.fmin(np.fmax(wanted_ms, 0), left_ms)
+        granted_ms = np.fmax(wanted_ms, 0)
+        np.fmin(granted_ms, left_ms, out=granted_ms)
         if not devices.all():
             granted_ms *= steps.per_step(devices)
         np.subtract(left_ms, granted_ms, out=left_ms)
@@ -336,9 +371,9 @@ def _by_cause(steps: Steps) -> tuple[dict[Cause, Floats], dict[Cause, Flags]]:
 def _by_activity(steps: Steps) -> dict[Part, Floats]:
     """All is training but what the profile marks as evaluating, saving or compiling."""
     parts: dict[Part, Floats] = {("training", cause): ms for cause, ms in steps.parts.items()}
-    unmeasured_ms = (steps.span_ms - sum(steps.parts.values())).clip(0)
+    unmeasured_ms = steps.span_ms - added_up(steps.parts.values(), like=steps.span_ms)
     if (unmeasured_ms > 1e-9 * steps.span_ms).any():
-        parts["training", "unmeasured"] = unmeasured_ms
+        parts["training", "unmeasured"] = unmeasured_ms.clip(0)
 
     def move(activity: Activity, wanted_ms: Floats | None, *causes: BudgetPart) -> None:
         for cause in causes:

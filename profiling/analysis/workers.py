@@ -66,6 +66,11 @@ def limit_of(device: Device, loader: int | None, steps: Ints | None = None) -> L
         return None
     if busy < min(len(rows), settings.get("workers", len(rows))):
         return Limit(kind="shards", busy_workers=busy)
+    # A worker without a shard ends at once, so later steps do not show it.
+    if steps is not None and len(rows) < settings.get("workers", 0):
+        of_all_steps = limit_of(device, loader)
+        if of_all_steps is not None and of_all_steps.kind == "shards":
+            return of_all_steps
 
     on_cpu_ms = float(running_ms.sum() + queued_ms.sum())
     facts = device.facts

@@ -28,7 +28,6 @@ _OTHER_ARCHIVE = re.compile(r"\.(7z|rar|t[bx]z2?|tar\.\w+)$", re.IGNORECASE)
 _BLOCK_BYTES = 2**20
 _MAX_ZIP_LISTING_BYTES = 64 * 2**20
 _ZIP_NAME_IS_UTF8 = 0x800
-_MEMBERS_BEFORE_COUNTING = 5000
 _DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, LZMAError, EOFError),
     *(ValueError, OverflowError),
@@ -110,25 +109,24 @@ class _Member(NamedTuple):
     is_symlink: bool = False
 
 
-class _Bounded:
-    """zipfile and tarfile read listings and headers whole, however large they claim to be."""
+class _BoundedZip:
+    """zipfile reads the list of members whole, however large it claims to be."""
 
-    def __init__(self, stream: Any, most_bytes: int) -> None:
-        self._stream, self._most_bytes = stream, most_bytes
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
         self.seek, self.tell, self.seekable = stream.seek, stream.tell, stream.seekable
 
-    def read(self, size: int = -1) -> Any:
-        if size > self._most_bytes:
-            raise _Refusal(f"has a header over the limit of {self._most_bytes >> 20} MiB")
+    def read(self, size: int = -1) -> bytes:
+        _check_header(size, _MAX_ZIP_LISTING_BYTES)
         return self._stream.read(size)
 
 
 class _BoundedInfo(tarfile.TarInfo):
-    """Newer versions of tarfile gather a long header in pieces, which `_Bounded` cannot see."""
+    """tarfile does the same with a long name or an extended header."""
 
     def _proc_member(self, archive: tarfile.TarFile) -> Any:  # tarfile's hook for subclasses
-        if self.type in b"xXgLK" and self.size > _BLOCK_BYTES:
-            raise _Refusal(f"has a header over the limit of {_BLOCK_BYTES >> 20} MiB")
+        if self.type in b"xXgLK":
+            _check_header(self.size, _BLOCK_BYTES)
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
@@ -138,24 +136,22 @@ def _extract(name: str, archive: IO[bytes], folder: Path) -> None:
     archive.seek(0)
     if packed_bytes == 0:
         raise ProfileError(f"{name}: the file is empty.")
+    list_members = _zip_members if name.lower().endswith(".zip") else _tar_members
     members: list[_Member] = []
     size = 0
     try:
         # All are listed before any is written, so that a refusal is quick and leaves nothing.
-        for member in (
-            _zip_members(archive) if name.lower().endswith(".zip") else _tar_members(archive)
-        ):
+        for member in list_members(archive):
             members.append(member)
             size += member.size
-            _check_limits(len(members), size)
-            _check_compression(size, packed_bytes)
-        targets = [_path_inside(folder, member.name) for member in members]
+            _check_limits(len(members), size, packed_bytes)
+        targets = {member.name: _path_inside(folder, member.name) for member in members}
         # Asked first, since others share the disk that a failing write would have filled.
         if size > shutil.disk_usage(folder).free:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         # Links last, so that no file is written through one.
-        for member, target in sorted(zip(members, targets, strict=True), key=_is_link):
-            _write(member, target, folder)
+        for member in sorted(members, key=lambda member: member.is_symlink):
+            _write(member, targets[member.name], folder)
     except _Refusal as reason:
         raise ProfileError(f"{name}: refused, because the archive {reason}.") from reason
     except _DAMAGE as error:
@@ -166,12 +162,8 @@ def _extract(name: str, archive: IO[bytes], folder: Path) -> None:
         raise ProfileError(f"{name}: the archive cannot be unpacked ({cause}).") from error
 
 
-def _is_link(pair: tuple[_Member, Path]) -> bool:
-    return pair[0].is_symlink
-
-
 def _zip_members(archive: IO[bytes]) -> Iterator[_Member]:
-    bounded: Any = _Bounded(archive, _MAX_ZIP_LISTING_BYTES)
+    bounded: Any = _BoundedZip(archive)
     opened = zipfile.ZipFile(bounded)
     for info in opened.infolist():
         if b"PK\x01\x02" in info.comment + info.extra:  # zipfile would drop that member
@@ -192,12 +184,10 @@ def _tar_members(archive: IO[bytes]) -> Iterator[_Member]:
     # Some browsers undo the compression of a download and keep its name.
     is_gzip = archive.read(2) == b"\x1f\x8b"
     archive.seek(0)
-    bounded: Any = _Bounded(gzip.GzipFile(fileobj=archive) if is_gzip else archive, _BLOCK_BYTES)
-    opened = tarfile.TarFile(fileobj=bounded, tarinfo=_BoundedInfo)
-    for count, info in enumerate(opened):
+    stream: Any = gzip.GzipFile(fileobj=archive) if is_gzip else archive
+    opened = tarfile.TarFile(fileobj=stream, tarinfo=_BoundedInfo)
+    for info in opened:
         _check_compression(info.offset, archive.tell())
-        if count == _MEMBERS_BEFORE_COUNTING:
-            _count_the_rest(bounded, opened.offset, count + 1, archive)
         if info.size < 0:
             raise tarfile.ReadError("a member has a negative size")
         if info.isfile():
@@ -206,30 +196,22 @@ def _tar_members(archive: IO[bytes]) -> Iterator[_Member]:
             same_as = info.linkname if info.islnk() else None
             yield _Member(info.name, same_as=same_as, is_symlink=info.issym())
     # tarfile takes a damaged header for the end, and stops short of gzip's checksum.
-    if bounded.read(_BLOCK_BYTES).strip(b"\0"):
+    if stream.read(_BLOCK_BYTES).strip(b"\0"):
         raise tarfile.ReadError("a member's header is damaged")
 
 
-def _count_the_rest(tar: Any, start: int, count: int, archive: IO[bytes]) -> None:
-    """Refuses too many members in a second or two. tarfile takes half a minute to list them."""
-    resume_at = tar.tell()
-    tar.seek(start)
-    with suppress(ValueError):  # the end, or a header that only tarfile can judge
-        while header := tar.read(tarfile.BLOCKSIZE):
-            size = int(header[124:136].strip(b" \0"), 8)
-            count += header[156:157] not in b"xgLK"  # these only describe the next member
-            _check_limits(count, 0)
-            _check_compression(tar.tell(), archive.tell())
-            tar.seek(abs(size) + -abs(size) % tarfile.BLOCKSIZE, os.SEEK_CUR)
-    tar.seek(resume_at)
+def _check_header(size: int, most_bytes: int) -> None:
+    if size > most_bytes:
+        raise _Refusal(f"has a header over the limit of {most_bytes >> 20} MiB")
 
 
-def _check_limits(member_count: int, size: int) -> None:
+def _check_limits(member_count: int, size: int, packed_bytes: int) -> None:
     if member_count > limits.MAX_ARCHIVE_MEMBERS:
         raise _Refusal(f"has more than the limit of {limits.MAX_ARCHIVE_MEMBERS:,} members")
     if size > limits.MAX_UNPACKED_BYTES:
         most_gib = limits.MAX_UNPACKED_BYTES / 2**30
         raise _Refusal(f"unpacks to more than the limit of {most_gib:g} GiB")
+    _check_compression(size, packed_bytes)
 
 
 def _check_compression(size: int, packed_bytes: int) -> None:

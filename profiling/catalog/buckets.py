@@ -5,6 +5,7 @@ Everything else works with those paths, so a run has the same names and labels a
 """
 
 import errno
+import functools
 import io
 import os
 import re
@@ -77,7 +78,7 @@ def checked_url(path: str | Path) -> str:
 
 
 def copy_path(url: str) -> Path:
-    return cache.folder_for_copies("buckets").joinpath(*url.replace("://", "/", 1).split("/"))
+    return _copies().joinpath(*url.replace("://", "/", 1).split("/"))
 
 
 def url_of(path: Path) -> str | None:
@@ -153,7 +154,15 @@ class RemoteFile(File):
         return f"{printable(self.url)}: cannot be fetched ({self.errors[-1].strerror})."
 
     def open(self) -> BinaryIO:
-        return super().open() if self.is_here() else io.BufferedReader(_Ranges(self), _LOOK_BYTES)
+        if self.is_here():
+            return super().open()
+        from fsspec.spec import AbstractBufferedFile
+
+        class Ranges(AbstractBufferedFile):  # type: ignore[misc]
+            _fetch_range = self.read_range  # the store's own file would have no time limit
+
+        ranges = Ranges(None, self.url, size=self.size, cache_type="none")
+        return io.BufferedReader(ranges, _LOOK_BYTES)
 
     def is_here(self) -> bool:
         try:
@@ -282,14 +291,15 @@ def in_background(work: Callable[[], T]) -> Future[T]:
 
 
 def _fetch(files: Sequence[RemoteFile], on_progress: Callable[[float], object]) -> None:
-    total_bytes, blocks = sum(file.size for file in files) or 1, [0]
+    total_bytes, fetched_bytes = sum(file.size for file in files) or 1, 0
     stopped = threading.Event()
 
     def count(size: int) -> None:
+        nonlocal fetched_bytes
         if stopped.is_set():
             raise StoreFailure
-        blocks[0] += size
-        on_progress(blocks[0] / total_bytes)
+        fetched_bytes += size
+        on_progress(fetched_bytes / total_bytes)
 
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
         fetches = {threads.submit(file.fetched, count): file for file in files}
@@ -310,27 +320,6 @@ def _fetch(files: Sequence[RemoteFile], on_progress: Callable[[float], object]) 
             threads.shutdown(cancel_futures=True)
 
 
-class _Ranges(io.RawIOBase):
-    def __init__(self, file: RemoteFile) -> None:
-        self._file, self._position = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = (0, self._position, self._file.size)[whence] + offset
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        content = self._file.read_range(self._position, self._position + len(buffer))
-        buffer[: len(content)] = content
-        self._position += len(content)
-        return len(content)
-
-
 def _ask(url: str, request: Callable[[Any], T], within_s: float) -> T:
     """The store's answer. Each client retries in its own way, some for many minutes.
 
@@ -338,7 +327,8 @@ def _ask(url: str, request: Callable[[Any], T], within_s: float) -> T:
     """
     scheme, _, rest = url.partition("://")
     bucket = f"{scheme}://{rest.partition('/')[0]}"
-    answer = in_background(lambda: request(_store(scheme, _azure_account(url))))
+    account = azure["account"] if (azure := _AZURE_ACCOUNT.match(url)) else None
+    answer = in_background(lambda: request(_store(scheme, account)))
     try:
         return answer.result(within_s)
     except ImportError as error:
@@ -369,26 +359,12 @@ def _is_forbidden(error: Exception) -> bool:
     )
 
 
-def _azure_account(url: str) -> str | None:
-    found = _AZURE_ACCOUNT.match(url)
-    return found["account"] if found else None
-
-
-def _store(scheme: str, account: str | None = None) -> Any:
+@functools.cache  # fsspec keeps a client per thread, and each request has a thread of its own
+def _store(scheme: str, account: str | None) -> Any:
     import fsspec
 
     options = {} if account is None else {"account_name": account}
-    # fsspec keeps a client per thread, and each request has a thread of its own.
-    with _clients_lock:
-        if (scheme, account) not in _clients:
-            _clients[scheme, account] = fsspec.filesystem(
-                scheme, use_listings_cache=False, skip_instance_cache=True, **options
-            )
-        return _clients[scheme, account]
-
-
-_clients: dict[tuple[str, str | None], Any] = {}
-_clients_lock = threading.Lock()
+    return fsspec.filesystem(scheme, use_listings_cache=False, skip_instance_cache=True, **options)
 
 
 def _copies() -> Path:

@@ -16,6 +16,7 @@ from ..readers.registry import unreadable
 from . import buckets
 from .cache import reading_code_digest
 from .loading import failures_in, merge_and_store, read_guarded, run_key
+from .long_runs import is_long
 from .parquet import is_cached
 
 _CONNECT_TIMEOUT_S = 10
@@ -33,7 +34,7 @@ def cache_from_cluster(
     missing = {
         (number, place): part
         for number, source in enumerate(sources)
-        if not is_cached(keys[number])
+        if not is_cached(keys[number]) and not is_long(source)
         for place, part in enumerate(source.parts)
     }
     arrived: dict[int, dict[int, Reading]] = defaultdict(dict)

@@ -1,14 +1,16 @@
 """Reads a run: from the cache if it is there, else its parts in parallel."""
 
 import os
-import threading
 import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+
+import numpy as np
 
 from ..model import Run, long_tables
 from ..readers.contract import Part, Reading, ReadOptions
@@ -19,18 +21,19 @@ from ..readers.registry import READERS, read_part, unreadable
 from ..readers.tree import File
 from . import buckets
 from .cache import digest, reading_code_digest
-from .parquet import Entry, is_cached, read_entry, write_entry
+from .parquet import Entry, read_entry, write_entry
 
 Failures = dict[str, list[str]]
 
 _MOST_WORKERS = 8
-# A process takes about a second to start, so it needs more work than that to pay.
-_WORTH_A_PROCESS_S = 2.0
-_WORTH_A_PROCESS_BYTES = 400 * 2**20
-_TIME_TO_JUDGE_S = 0.3
+# A process takes a second to start and 300 MB, and then does at most half of what is left.
+_WORTH_A_PROCESS_S = 4.0
+_WORTH_A_PROCESS_BYTES, _WORTH_A_PROCESS_PARTS = 400 * 2**20, 800
+_TIME_TO_JUDGE_S = 1.0
 # A part this large is cached by itself too, so that one more trace does not cost all the others.
 _LARGE_PART_BYTES = 8 * 2**20
 _SMALL_PARTS_AT_ONCE = 16
+_MANY_BATCHES = 4 * _MOST_WORKERS
 _EVIDENCE = "evidence"
 
 _source_keys: dict[int, str] = {}
@@ -124,10 +127,10 @@ def read_parts(parts: Sequence[Part], options: ReadOptions, *, cached: bool) -> 
     unread = [parts[place] for place in missing]
     if unread:
         options = buckets.fetch_for_reading(unread, options)
-        known.update(zip(missing, _ParallelReading(unread, options).readings(), strict=True))
-    for place, key in keys.items():
-        if not is_cached(key) and not _failures_of(known[place]):
-            _cache_reading(key, known[place])
+        known.update(zip(missing, _read_in_parallel(unread, options), strict=True))
+    for place in missing:
+        if place in keys and not _failures_of(known[place]):
+            _cache_reading(keys[place], known[place])
     return [known[place] for place in range(len(parts))]
 
 
@@ -161,8 +164,8 @@ def worker_count() -> int:
     return min(cores or 1, _MOST_WORKERS)
 
 
-def _read_batch(parts: Sequence[Part], options: ReadOptions) -> list[Reading]:
-    return [read_guarded(part, options) for part in parts]
+def _read_batch(parts: Sequence[Part], fetch_label: str | None) -> list[Reading]:
+    return [read_guarded(part, ReadOptions(fetch_label=fetch_label)) for part in parts]
 
 
 def _reader_process() -> Executor:
@@ -177,82 +180,84 @@ class _Abandoned(BaseException):
     """Ends a helper thread's reading, after Ctrl+C on the thread that wanted it."""
 
 
-class _ParallelReading:
-    """A thread per core takes parts. Once the work proves long, each helper uses a process."""
+class _Progress:
+    """The share of all bytes that is read, which any thread may add to."""
 
-    def __init__(self, parts: Sequence[Part], options: ReadOptions) -> None:
-        self._parts, self._options = parts, options
-        self._sizes = [part.size + 1 for part in parts]
-        self._total_bytes = sum(self._sizes)
-        self._read_bytes = 0.0
-        self._shares = [0.0] * len(parts)
-        self._started = time.monotonic()
-        self._readings: dict[int, Reading] = {}
-        self._lock = threading.Lock()
-        self._abandoned = False
-        # Largest first, so that no worker is left with a large part at the end.
-        self._pending = deque(sorted(range(len(parts)), key=self._sizes.__getitem__, reverse=True))
+    def __init__(self, parts: Sequence[Part], show: Callable[[float], None] | None) -> None:
+        self.is_abandoned = False
+        self._show, self._started = show, time.monotonic()
+        self._sizes = np.array([part.size + 1.0 for part in parts])
+        self._read_bytes = np.zeros(len(parts))
 
-    def readings(self) -> list[Reading]:
-        with ThreadPoolExecutor(_MOST_WORKERS) as threads:
-            helper_count = min(len(self._parts), worker_count()) - 1
-            helpers = [threads.submit(self._help) for _ in range(helper_count)]
-            try:
-                self._read_here(until=lambda: False)
-                for helper in helpers:
-                    helper.result()
-            finally:
-                self._pending.clear()
-                self._abandoned = True
-        return [self._readings[place] for place in range(len(self._parts))]
-
-    def _read_here(self, until: Callable[[], bool]) -> None:
-        while not until() and (taken := self._take(1)):
-            (place,) = taken
-            options = replace(self._options, on_progress=partial(self._report, place))
-            self._readings[place] = read_guarded(self._parts[place], options)
-            self._report(place, 1.0)
-
-    def _help(self) -> None:
-        self._read_here(until=self._process_would_pay)
-        if not self._pending:
-            return
-        options = replace(self._options, on_progress=None)
-        taken: list[int] = []
-        try:
-            with _reader_process() as process:
-                process.submit(_read_batch, [], options).result()  # take no part until it is ready
-                while taken := self._take(_SMALL_PARTS_AT_ONCE):
-                    parts = [self._parts[place] for place in taken]
-                    readings = process.submit(_read_batch, parts, options).result()
-                    for place, reading in zip(taken, readings, strict=True):
-                        self._readings[place] = reading
-                        self._report(place, 1.0)
-        except (BrokenExecutor, OSError):
-            cause = "its reader was stopped, perhaps for lack of memory"
-            self._readings.update({p: unreadable(self._parts[p], cause) for p in taken})
-
-    def _take(self, most: int) -> list[int]:
-        taken: list[int] = []
-        with self._lock:
-            while self._pending and len(taken) < most:
-                taken.append(self._pending.popleft())
-                if sum(self._sizes[place] for place in taken) >= _LARGE_PART_BYTES:
-                    break
-        return taken
-
-    def _process_would_pay(self) -> bool:
-        if self._options.follow:  # how far each file was read is known only in this process
-            return False
-        spent_s, share = time.monotonic() - self._started, self._read_bytes / self._total_bytes
-        is_long = spent_s > _TIME_TO_JUDGE_S and spent_s * (1 - share) > _WORTH_A_PROCESS_S * share
-        return is_long or self._total_bytes > _WORTH_A_PROCESS_BYTES
-
-    def _report(self, place: int, share: float) -> None:
-        if self._abandoned:
+    def report(self, places: int | list[int], share: float) -> None:
+        if self.is_abandoned:
             raise _Abandoned
-        with self._lock:
-            self._read_bytes += self._sizes[place] * (min(share, 1.0) - self._shares[place])
-            self._shares[place] = min(share, 1.0)
-        if self._options.on_progress is not None:
-            self._options.on_progress(self._read_bytes / self._total_bytes)
+        self._read_bytes[places] = min(share, 1.0) * self._sizes[places]
+        if self._show is not None:
+            self._show(self._share())
+
+    def is_worth_a_process(self) -> bool:
+        spent_s, share = time.monotonic() - self._started, self._share()
+        is_long = spent_s > _TIME_TO_JUDGE_S and spent_s * (1 - share) > _WORTH_A_PROCESS_S * share
+        is_large = bool(self._sizes.sum() > _WORTH_A_PROCESS_BYTES)
+        return is_long or is_large or len(self._sizes) > _WORTH_A_PROCESS_PARTS
+
+    def _share(self) -> float:
+        return float(self._read_bytes.sum() / self._sizes.sum())
+
+
+def _read_in_parallel(parts: Sequence[Part], options: ReadOptions) -> list[Reading]:
+    """A thread per core takes parts. Once the work proves long, each helper uses a process."""
+    progress, readings = _Progress(parts, options.on_progress), dict[int, Reading]()
+    pending = deque(_batches(parts))
+
+    def read_here(until: Callable[[], bool]) -> None:
+        while not until() and (batch := _next_of(pending)):
+            for place in batch:
+                own = replace(options, on_progress=partial(progress.report, place))
+                readings[place] = read_guarded(parts[place], own)
+                progress.report(place, 1.0)
+
+    def read_in(process: Executor) -> None:
+        with suppress(BrokenExecutor, OSError):
+            process.submit(_read_batch, [], None).result()  # take no part until it is ready
+            while batch := _next_of(pending):
+                work = process.submit(_read_batch, [parts[at] for at in batch], options.fetch_label)
+                readings.update(zip(batch, work.result(), strict=True))
+                progress.report(batch, 1.0)
+
+    def help_to_read() -> None:
+        # With Follow, only this process knows how far each file was read.
+        read_here(until=lambda: not options.follow and progress.is_worth_a_process())
+        if pending:
+            # Of many batches it gets two at a time, so that it reads one while the other travels.
+            count = 2 if len(pending) > _MANY_BATCHES else 1
+            with suppress(OSError), _reader_process() as process, ThreadPoolExecutor() as feeders:
+                list(feeders.map(read_in, [process] * count))
+
+    with ThreadPoolExecutor(_MOST_WORKERS) as threads:
+        helpers = [threads.submit(help_to_read) for _ in range(min(len(parts), worker_count()) - 1)]
+        try:
+            read_here(until=lambda: False)
+            for helper in helpers:
+                helper.result()
+        finally:
+            pending.clear()
+            progress.is_abandoned = True
+    cause = "its reader was stopped, perhaps for lack of memory"
+    return [readings.get(place) or unreadable(part, cause) for place, part in enumerate(parts)]
+
+
+def _next_of(pending: deque[list[int]]) -> list[int]:
+    try:
+        return pending.popleft()
+    except IndexError:
+        return []
+
+
+def _batches(parts: Sequence[Part]) -> list[list[int]]:
+    """Largest first, so that no worker is left with a large part at the end."""
+    places = sorted(range(len(parts)), key=lambda place: -parts[place].size)
+    large = [[place] for place in places if parts[place].size >= _LARGE_PART_BYTES]
+    count = min(len(parts) // _MANY_BATCHES + 1, _SMALL_PARTS_AT_ONCE)
+    return large + [places[first : first + count] for first in range(len(large), len(parts), count)]

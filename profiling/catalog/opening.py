@@ -23,9 +23,9 @@ from ..readers.tree import (
     state_of_tree,
 )
 from ..tuning import with_trials
-from . import buckets, cache
+from . import buckets, cache, long_runs
 from .archives import SUFFIX, Unpacked, refuse_other_archives, unpack
-from .loading import load_run, run_from, run_key
+from .loading import run_from, run_key
 from .parquet import read_entry
 
 _MOST_LISTED = 50
@@ -37,16 +37,29 @@ def find_runs(path: str | Path) -> list[RunSource]:
     return scan(readable_path(path))[0]
 
 
-def open_run(path: str | Path | RunSource, *, fetch_label: str | None = None) -> Run:
+def open_run(
+    path: str | Path | RunSource,
+    *,
+    fetch_label: str | None = None,
+    steps: tuple[int, int] | None = None,
+    device: int | None = None,
+) -> Run:
     """Read one run: its folder, its parent, one file in it, or a .zip or .tar.gz.
 
     The path may be an s3://, gs:// or az:// address. `fetch_label` is your own `record_function`
     label around get-next in a PyTorch trace. The tables are yours to change. Raises ProfileError
     unless the path holds one readable run.
+
+    Of a recording that is too large to read at once, the tables hold an excerpt, with a notice.
+    `steps` and `device` say what it is to hold. Any other run is read whole.
     """
-    options = ReadOptions(fetch_label=fetch_label)
+
+    def read(source: RunSource) -> Run:
+        options = ReadOptions(fetch_label=fetch_label)
+        return with_trials(long_runs.load(source, options, steps=steps, device=device), source.path)
+
     if isinstance(path, RunSource):
-        return with_trials(load_run(path, options), path.path)
+        return read(path)
     target = readable_path(path)
     shortcut = _shortcut_key(target, fetch_label)
     if shortcut is not None and (run := _by_shortcut(shortcut)) is not None:
@@ -58,7 +71,7 @@ def open_run(path: str | Path | RunSource, *, fetch_label: str | None = None) ->
         raise _several_runs_error(str(path), sources)
     if shortcut is not None and not notices and len(sources[0].parts) >= _PARTS_WORTH_A_SHORTCUT:
         _make_shortcut(shortcut, sources[0], fetch_label)
-    run = with_trials(load_run(sources[0], options), sources[0].path)
+    run = read(sources[0])
     return replace(run, notices=(*notices, *run.notices))
 
 
@@ -67,7 +80,7 @@ def read_afresh(folder: Path) -> Run:
     sources, notices = scan(folder, cached=False)
     if not sources:
         raise no_profile_error(str(folder), notices)
-    return load_run(sources[0], ReadOptions(), cached=False)
+    return long_runs.load(sources[0], ReadOptions(), cached=False)
 
 
 def unpack_upload(name: str, binary_file: IO[bytes]) -> Unpacked:

@@ -1,5 +1,6 @@
 """A cache entry for a run, or for one large part: a folder with one Parquet file per table."""
 
+import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import pairwise
@@ -18,6 +19,10 @@ from . import cache
 _ABOUT = "about"
 _ROWS_PER_WRITE = 2**16
 _NO_FACTS = vars(Facts())
+_WRITER = "stallscope cache"
+_WRITTEN_ASIDE_FROM_BYTES = 8 * 2**20
+# Values that Parquet cannot hold are read anew each time.
+_NOT_KEPT = (OSError, pa.ArrowException, ValueError, TypeError, OverflowError)
 
 
 class Entry(NamedTuple):
@@ -28,11 +33,13 @@ class Entry(NamedTuple):
 
 
 def is_cached(key: str) -> bool:
+    _finish_writing()
     return (cache.entry_path("tables", key) / _ABOUT).is_file()
 
 
 def read_entry(key: str) -> Entry | None:
     """None if it is absent or damaged. The tables are the caller's own."""
+    _finish_writing()
     folder = cache.entry_path("tables", key)
     try:
         about = cache.unsealed((folder / _ABOUT).read_bytes())
@@ -49,6 +56,7 @@ def read_entry(key: str) -> Entry | None:
 
 
 def write_entry(key: str, entry: Entry) -> None:
+    """A large entry is written beside what follows. The next look at the cache waits for it."""
     about = {
         "facts": [(id_, _known(facts)) for id_, facts in entry.facts.items()],
         "tables": {
@@ -58,15 +66,30 @@ def write_entry(key: str, entry: Entry) -> None:
         "notices": [(notice.code, notice) for notice in entry.notices],
         "failures": entry.failures,
     }
-    # Values that Parquet cannot hold are read anew each time.
-    with (
-        suppress(OSError, pa.ArrowException, ValueError, TypeError, OverflowError),
-        cache.drafted(cache.entry_path("tables", key), cache.bound_bytes()) as draft,
-    ):
-        draft.mkdir(0o700)
-        (draft / _ABOUT).write_bytes(cache.sealed(about))
-        for name, table in entry.tables.items():
-            _write_table(table, draft / f"{name}.parquet")
+    # pandas copies on write, so no change by the caller reaches a table that is still held here.
+    held = {name: table.copy(deep=False) for name, table in entry.tables.items()}
+    with suppress(*_NOT_KEPT):
+        tables = {name: _as_arrow(table) for name, table in held.items()}
+        folder, sealed = cache.entry_path("tables", key), cache.sealed(about)
+
+        def write() -> None:
+            with suppress(*_NOT_KEPT), cache.drafted(folder, cache.bound_bytes()) as draft:
+                draft.mkdir(0o700)
+                (draft / _ABOUT).write_bytes(sealed)
+                for name in held:
+                    _write_table(tables[name], draft / f"{name}.parquet")
+
+        if sum(table.nbytes for table in tables.values()) < _WRITTEN_ASIDE_FROM_BYTES:
+            write()
+        else:
+            # No daemon, so the process waits for it before it ends.
+            threading.Thread(target=write, name=_WRITER, daemon=False).start()
+
+
+def _finish_writing() -> None:
+    for thread in threading.enumerate():
+        if thread.name == _WRITER and thread.is_alive():
+            thread.join()
 
 
 def _known(facts: Facts) -> dict[str, Any]:
@@ -82,13 +105,17 @@ def _as_tuples(value: Any) -> Any:
     return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
-def _write_table(table: pd.DataFrame, path: Path) -> None:
+def _as_arrow(table: pd.DataFrame) -> pa.Table:
     columns = {str(name): _to_arrow(series) for name, series in table.items()}
     # A column that cannot be null is written in two thirds of the time.
     fields = [pa.field(name, own.type, own.null_count > 0) for name, own in columns.items()]
+    return pa.table(columns, schema=pa.schema(fields))
+
+
+def _write_table(table: pa.Table, path: Path) -> None:
     # Timings hardly compress, and dictionaries and statistics would triple the time to write.
     pq.write_table(
-        pa.table(columns, schema=pa.schema(fields)),
+        table,
         path,
         compression="none",
         use_dictionary=False,

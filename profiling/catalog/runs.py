@@ -19,9 +19,9 @@ from ..readers.contract import ReadOptions
 from ..readers.discovery import RunSource
 from ..readers.tree import is_within, printable, run_folder
 from ..tuning import with_trials
-from . import cache
+from . import cache, long_runs
 from .buckets import in_background, url_of
-from .loading import Failures, fail_again, load_run, source_key
+from .loading import Failures, fail_again, source_key
 from .opening import checked_root, no_profile_error, readable_path, scan
 
 T = TypeVar("T")
@@ -147,12 +147,17 @@ class Catalog:
         *,
         on_progress: Callable[[float], None] | None = None,
         follow: bool = False,
+        steps: tuple[int, int] | None = None,
+        device: int | None = None,
     ) -> Run:
-        """Raises ProfileError. `on_progress` is called from this thread, if the load is slow."""
+        """Raises ProfileError. `on_progress` is called from this thread, if the load is slow.
+
+        `steps` and `device` choose the excerpt of a run that has an outline.
+        """
         shelf = self._shelf(source)
         # A tuning's result lies beside the run, which may be outside the served folders.
         is_served = any(source.path.parent.is_relative_to(top) for top in self.folders)
-        key = "\0run" if is_served else "\0run without trials"
+        key = f"\0run {is_served} {follow} {steps} {device}"
 
         def read() -> Run:
             self._refuse_escapes(source)
@@ -161,7 +166,14 @@ class Catalog:
                 follow=follow,
                 on_progress=lambda share: setattr(shelf, "share_read", share),
             )
-            run = load_run(source, options, cached=self._cached, failures=shelf.failures)
+            run = long_runs.load(
+                source,
+                options,
+                cached=self._cached,
+                failures=shelf.failures,
+                steps=steps,
+                device=device,
+            )
             return with_trials(run, source.path) if is_served else run
 
         if on_progress is None:

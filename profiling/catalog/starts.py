@@ -1,4 +1,4 @@
-"""Which runs belong together in a comparison."""
+"""Which runs belong together: a job's starts, and the two sides of a comparison."""
 
 import re
 from collections.abc import Iterable
@@ -27,9 +27,15 @@ def starts_beside(source: RunSource, sources: Iterable[RunSource]) -> list[RunSo
     return [source, *sorted(others, key=lambda other: -(_number(other) or 0))][:MOST_STARTS]
 
 
+def later_start(source: RunSource, sources: Iterable[RunSource]) -> RunSource | None:
+    """The newest in its folder, unless it is this one."""
+    newest = starts_beside(source, sources)[1:2]
+    return newest[0] if newest and (_number(newest[0]) or 0) > (_number(source) or 0) else None
+
+
 def likely_pair(catalog: Catalog, chosen: RunSource) -> tuple[RunSource, RunSource]:
     """This run and the nearest one of the same job, the earlier first."""
-    in_time = sorted(catalog.sources(), key=_written_s)
+    in_time = sorted(catalog.sources(), key=written_s)
     place = [source.name for source in in_time].index(chosen.name)
     earlier = in_time[:place][::-1]
 
@@ -60,7 +66,7 @@ def _job_of(catalog: Catalog, source: RunSource) -> str | None:
     return script and PureWindowsPath(script).name  # which knows both kinds of slash
 
 
-def _written_s(source: RunSource) -> int:
+def written_s(source: RunSource) -> int:
     return max(file.mtime_ns for part in source.parts for file in part.files) // 10**9
 
 

@@ -34,7 +34,7 @@ class Bar(NamedTuple):
 def time_bars(diagnosis: Diagnosis, device: Device) -> list[Bar]:
     """Those that this profile has the data for."""
     rows = diagnosis.attribution.model_rows(device.id)
-    steps = diagnosis.attribution.steps.numbers[rows[diagnosis.after_warm_up[rows]]]
+    steps = diagnosis.attribution.steps.numbers[rows][diagnosis.after_warm_up[rows]]
     bars = (
         _process_bar(diagnosis, device),
         _loading_bar(diagnosis, device, steps),

@@ -9,7 +9,7 @@ from ..analysis.operators import inputs_by_id
 from ..analysis.ranks import Cluster
 from ..analysis.slowest import SlowStep, longest_by_its_gap
 from ..analysis.stacks import HotLine, Stage
-from ..analysis.steps import Steps, part_of
+from ..analysis.steps import Steps, median, part_of
 from ..diagnosis import Diagnosis, Finding, thresholds
 from ..diagnosis.time_budget import TimeBudget
 from ..model import Device, column
@@ -245,7 +245,7 @@ def step_sentence(split: Split, step: int, duration_ms: float) -> str:
     row = int((split.numbers == step).argmax())
     parts = [
         f"{split.name(part).lower()} {duration(time_ms[row])}"
-        + f" (usually {duration(float(np.median(time_ms)))})" * (len(time_ms) > 1)
+        + f" (usually {duration(median(time_ms))})" * (len(time_ms) > 1)
         for part, time_ms in sorted(split.parts.items(), key=lambda item: -item[1][row])
         if time_ms[row] >= 0.001 * split.span_ms[row] > 0
     ]

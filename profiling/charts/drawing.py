@@ -10,6 +10,7 @@ from ..model import Floats, Ints
 from ..wording import capitalized, cause_name
 
 MOST_POINTS = 2000
+NOTE_SHIFT_PX = -26
 
 # One colour per concept, from Okabe and Ito's palette for colour-blind readers.
 COLORS = {
@@ -104,6 +105,12 @@ def step_figure(
 def point_at(figure: go.Figure, x: float, y: float, text: str, **offset_px: float) -> None:
     """Plotly's own arrow is nearly black, and vanishes on a dark page."""
     figure.add_annotation(x=x, y=y, text=text, arrowcolor=COLORS["guide"], **offset_px)
+
+
+def add_note(figure: go.Figure, text: str) -> None:
+    """Under the axis, at its right end."""
+    place = {"xref": "paper", "yref": "paper", "x": 1, "y": 0, "yanchor": "top"}
+    figure.add_annotation(text=text, **place, yshift=NOTE_SHIFT_PX, showarrow=False)
 
 
 def part_name(part: str, sees_accelerator: bool) -> str:

@@ -19,10 +19,6 @@ from .key_figures import overview_figures
 _MOST_LISTED_TIES = 20
 
 
-def percent_of(share: float | None) -> float | None:
-    return None if share is None else 100 * share
-
-
 def model_name(device: Device, steps: Steps) -> str:
     if steps.overlay:
         return "framework steps"
@@ -110,7 +106,8 @@ def summary_table(diagnosis: Diagnosis, devices: Sequence[Device]) -> pd.DataFra
     noun, rows = device_noun(diagnosis.run.devices).capitalize(), []
     for device in devices:
         budget = time_budget(diagnosis, device)
-        figures = overview_figures(diagnosis, device, budget, device_figures(device))
+        own = device_figures(device, step_range=diagnosis.attribution.step_range)
+        figures = overview_figures(diagnosis, device, budget, own)
         rows.append({noun: str(device.id)} | {figure.label: figure.value for figure in figures})
     return pd.DataFrame(rows).fillna(UNKNOWN)
 

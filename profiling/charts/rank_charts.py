@@ -11,7 +11,7 @@ from plotly.colors import hex_to_rgb
 
 from ..analysis.accelerator import accelerator_ms
 from ..analysis.ranks import Cluster, Grid, align
-from ..analysis.steps import CAUSES, Cause, by_part
+from ..analysis.steps import CAUSES, Cause, by_part, median, rows_where
 from ..diagnosis import Diagnosis, Finding
 from ..model import Floats, Ints
 from ..wording import device_noun
@@ -63,7 +63,9 @@ def after_warm_up(cluster: Cluster, diagnosis: Diagnosis, lesser_model: int | No
     attribution = diagnosis.attribution
     is_warm_up = attribution.is_main & ~diagnosis.after_warm_up
     running = ~np.isin(cluster.numbers, attribution.steps.numbers[is_warm_up])
-    return cluster.taking(columns=running) if lesser_model is None and running.any() else cluster
+    if lesser_model is not None or running.all() or not running.any():
+        return cluster
+    return cluster.taking(columns=rows_where(running))
 
 
 def heat_map(
@@ -99,7 +101,7 @@ def heat_map(
     places = (firsts + lasts) / 2
     known = ~np.isnan(cell_ms)
     low_ms = float(cell_ms[known].min()) if known.any() else 0.0
-    least_ms = low_ms + _LEAST_SCALE * float(np.nanmedian(cluster.span_ms))
+    least_ms = low_ms + _LEAST_SCALE * _median_of_known(cluster.span_ms)
 
     noun = device_noun(cluster.devices).capitalize()
     labels = [_row_label(cluster, group, show_hosts, at_fault) for group in groups]
@@ -177,7 +179,7 @@ def own_parts(cluster: Cluster) -> dict[str, Grid]:
         cause, waited_ms = cluster.hidden_wait
         parts["waiting for peers"] = cluster.of(waited_ms)
         parts[cause] -= parts["waiting for peers"]
-    receive_ms = np.nan_to_num(cluster.column("receive_ms"))
+    receive_ms = cluster.known("receive_ms")
     if "communication" in parts and receive_ms.any():
         communication_ms = parts.pop("communication")
         parts["receiving"] = np.minimum(receive_ms, communication_ms)
@@ -194,11 +196,13 @@ def mean_parts(cluster: Cluster) -> dict[str, Floats]:
 
 def split_of_device(cluster: Cluster, device_id: int) -> Split | None:
     """One row of the cluster, in the colours of the others."""
-    alone = cluster.taking(np.flatnonzero(cluster.ids == device_id))
+    alone = cluster.taking(rows_where(cluster.ids == device_id))
     if not alone.devices or (alone.rows < 0).all():
         return None
-    alone = alone.taking(columns=alone.rows[0] >= 0)
-    parts = {p: np.nan_to_num(ms[0]).astype(np.float64) for p, ms in own_parts(alone).items()}
+    alone = alone.taking(columns=rows_where(alone.rows[0] >= 0))
+    parts = {
+        p: np.where(np.isnan(ms[0]), np.float64(0), ms[0]) for p, ms in own_parts(alone).items()
+    }
     return Split(alone.numbers, parts, alone.span_ms[0].astype(np.float64), sees_accelerator(alone))
 
 
@@ -270,9 +274,10 @@ def ranks_table(
         "Steps": (~np.isnan(cluster.span_ms)).sum(axis=1),
         "Step (ms)": span_ms,
     }
-    work_ms, idle_ms = (mean_per_device(cluster.of(ms)) for ms in accelerator_ms(cluster.source))
-    measured_ms = np.where(work_ms + idle_ms > 0, work_ms + idle_ms, np.nan)
-    columns["Busy (%)"] = 100 * work_ms / measured_ms
+    if cluster.source.column("idle_ms") is not None:
+        work_ms, idle_ms = map(mean_per_device, map(cluster.of, accelerator_ms(cluster.source)))
+        measured_ms = np.where(work_ms + idle_ms > 0, work_ms + idle_ms, np.nan)
+        columns["Busy (%)"] = 100 * work_ms / measured_ms
     shares = {part: 100 * ms / np.where(span_ms > 0, span_ms, np.nan) for part, ms in parts.items()}
     columns |= {f"{part_name(part, seen)} (%)": share for part, share in shares.items()}
     for name, label in (("host_ms", "Host work (ms)"), ("collective_ms", "In collectives (ms)")):
@@ -313,7 +318,8 @@ def telling_step(cluster: Cluster, diagnosis: Diagnosis) -> int:
     for numbers in (lockstep.numbers if lockstep else None, top.steps if top else None):
         if numbers is not None and (among := telling & np.isin(cluster.numbers, numbers)).any():
             telling = among
-    return int(cluster.numbers[telling][np.nanmax(cluster.span_ms[:, telling], axis=0).argmax()])
+    longest_ms = np.fmax.reduce(cluster.span_ms, axis=0)
+    return int(cluster.numbers[np.where(telling, longest_ms, -np.inf).argmax()])
 
 
 def rank_groups(cluster: Cluster) -> dict[str, Ints]:
@@ -333,8 +339,11 @@ def _by_stage(cluster: Cluster, rows: Ints) -> list[Ints]:
 
 
 def mean_per_device(time_ms: Grid) -> Floats:
-    counts = (~np.isnan(time_ms)).sum(axis=1)
-    total_ms: Floats = np.nansum(time_ms, axis=1, dtype=np.float64)
+    total_ms: Floats = time_ms.sum(axis=1, dtype=np.float64)
+    counts = np.full(len(time_ms), time_ms.shape[1])
+    if np.isnan(total_ms).any():
+        total_ms = np.nansum(time_ms, axis=1, dtype=np.float64)
+        counts = (~np.isnan(time_ms)).sum(axis=1)
     return total_ms / np.where(counts > 0, counts, np.nan)
 
 
@@ -366,12 +375,18 @@ def _row_groups(cluster: Cluster, rows: Ints, apart: Ints) -> list[Ints]:
 
 
 def _oddness(cluster: Cluster, time_ms: Any) -> Grid:
-    oddness: Grid = np.full_like(time_ms, -1)
+    """The distance from the stage's median, or -1 for an unknown time."""
+    oddness: Grid = np.empty_like(time_ms)
     for rows in cluster.stage_rows.values():
-        known = time_ms[rows][~np.isnan(time_ms[rows])]
-        if len(known):
-            oddness[rows] = np.nan_to_num(np.abs(time_ms[rows] - np.median(known)), nan=-1)
+        own_ms = time_ms[rows]
+        own_ms -= _median_of_known(own_ms)
+        oddness[rows] = np.fmax(np.abs(own_ms, out=own_ms), -1, out=own_ms)
     return oddness
+
+
+def _median_of_known(time_ms: Grid) -> float:
+    unknown = np.isnan(time_ms)
+    return median(time_ms[~unknown] if unknown.any() else time_ms.ravel())
 
 
 def _row_label(cluster: Cluster, group: Ints, show_hosts: bool, at_fault: Collection[int]) -> str:

@@ -40,6 +40,7 @@ GROUPS = (
         COLORS["marked"],
         {"redone": "steps done again", "between_starts": "between starts"},
     ),
+    Group("Hangs", "hangs", COLORS["blocked"], {"hung": "standing still, with no restart"}),
     Group(
         "Data",
         "waiting for data",

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import plotly.graph_objects as go
 
-from ..analysis.steps import StepRange, Steps, by_part
+from ..analysis.steps import Rows, StepRange, Steps, by_part, rows_in
 from ..diagnosis import Diagnosis, Finding
 from ..model import Floats, Ints
 from ..quantities import duration, whole_percent
-from .drawing import COLORS, part_name, peak_rows, point_at, step_figure
+from .drawing import COLORS, add_note, part_name, peak_rows, point_at, step_figure
 
 MOST_BARS = 240
 PARTS = (
@@ -36,15 +36,12 @@ class Split:
     span_ms: Floats
     sees_accelerator: bool
 
-    def rows(self, rows: Ints) -> "Split":
+    def rows(self, rows: Rows) -> "Split":
         parts = {part: time_ms[rows] for part, time_ms in self.parts.items()}
         return Split(self.numbers[rows], parts, self.span_ms[rows], self.sees_accelerator)
 
     def between(self, step_range: StepRange | None) -> "Split":
-        if step_range is None:
-            return self
-        first, last = step_range
-        return self.rows(np.flatnonzero((self.numbers >= first) & (self.numbers <= last)))
+        return self if step_range is None else self.rows(rows_in(self.numbers, step_range))
 
     def name(self, part: str) -> str:
         return part_name(part, self.sees_accelerator)
@@ -182,16 +179,7 @@ def mark_findings(figure: go.Figure, numbers: Ints, findings: Sequence[Finding])
         figure.add_shape(**shape, path="".join(marks), line={"color": COLORS["guide"], "width": 2})
     if bands or marks:
         how = " and ".join(["shading"] * bool(bands) + ["ticks"] * bool(marks))
-        figure.add_annotation(
-            text=f"Grey {how}: a finding's steps",
-            xref="paper",
-            yref="paper",
-            x=1,
-            y=0,
-            yanchor="top",
-            yshift=-26,
-            showarrow=False,
-        )
+        add_note(figure, f"Grey {how}: a finding's steps")
 
 
 def _stretch_width(split: Split, most: int) -> int:

@@ -74,8 +74,9 @@ class WhatIf:
         return "What if" if self.device is shown else f"What if, on {device_names([self.device])}"
 
     def scope(self, has_range: bool) -> str:
-        sentences = ["The whole run's measured times, replayed with another setting."]
-        if has_range:
+        whose = "The whole run's" if self.run.outline is None else "These steps'"
+        sentences = [f"{whose} measured times, replayed with another setting."]
+        if has_range and self.run.outline is None:
             sentences.append("This does not follow the chosen steps.")
         if self.setup.workers_from == "operator" and self.setup.operator is not None:
             operator = operator_name(self.device, self.setup.operator)

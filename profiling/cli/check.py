@@ -6,17 +6,19 @@ from typing import Annotated
 import typer
 
 from .. import wording
-from ..catalog import open_run
-from ..diagnosis import Comparison, Diagnosis, compare, diagnose, side_of
+from ..diagnosis import Comparison, Diagnosis, compare, diagnose
+from ..diagnosis.team import INPUT
 from ..errors import ProfileError
 from ..model import Run
 from ..quantities import percent
 from ..wording import device_names, why_no_wait
 from .common import FetchLabel, RunPath, new_command, print_notices
-from .compare import side_at
+from .compare import side_at, side_of_starts, starts_at
 from .output import print_text
 
 app = new_command()
+
+_BEYOND_ANY_NOISE_PERCENT = 30
 
 
 @app.command()
@@ -44,7 +46,8 @@ def check(
         raise ProfileError("Say what to check: --max-wait, or --baseline with --max-slowdown.")
     if any(limit is not None and math.isnan(limit) for limit in (max_wait, max_slowdown)):
         raise ProfileError("A limit must be a number.")
-    run = open_run(path, fetch_label=fetch_label)
+    starts = starts_at(path, fetch_label)
+    run = starts[0]
     print_notices(run.notices)
     diagnosis = diagnose(run)
     results = []
@@ -59,7 +62,7 @@ def check(
     if baseline is not None and max_slowdown is not None:
         before = side_at(baseline, fetch_label=fetch_label)
         _refuse_broken_notes(before.run, run)
-        results.append(_slowdown(compare(before, side_of(run, diagnosis)), max_slowdown))
+        results.append(_slowdown(compare(before, side_of_starts(starts)), max_slowdown))
     for passed, reason in results:
         print_text(f"{'PASS' if passed else 'FAIL'}: {reason}")
     if not all(passed for passed, _ in results):
@@ -81,8 +84,9 @@ def _refuse_broken_notes(*runs: Run) -> None:
 
 def _wait(run: Run, diagnosis: Diagnosis, limit_percent: float) -> tuple[bool, str]:
     """All time that is lost to input, on the basis of the verdict's own share."""
+    unread = diagnosis.unread_shares
     shares = {
-        device: share
+        device: share * (1 - sum(unread.values())) + unread.get(INPUT, 0.0)
         for device in run.devices
         if (share := diagnosis.timings_after_warm_up[device.id].budget["input"]) is not None
     }
@@ -104,11 +108,11 @@ def _wait(run: Run, diagnosis: Diagnosis, limit_percent: float) -> tuple[bool, s
 
 def _slowdown(comparison: Comparison, limit_percent: float) -> tuple[bool, str]:
     against = f"With the baseline as A and this run as B: {wording.comparison_sentence(comparison)}"
-    if comparison.abstains or comparison.verdict == "stopped":
+    over_percent = 100 * comparison.deciding_change.value - limit_percent
+    is_far_over = comparison.verdict != "slower" and over_percent > _BEYOND_ANY_NOISE_PERCENT
+    if comparison.abstains or comparison.verdict == "stopped" or is_far_over:
         return False, f"a slowdown cannot be ruled out. {against}"
-    failed = (
-        comparison.verdict == "slower" and 100 * comparison.deciding_change.value > limit_percent
-    )
+    failed = comparison.verdict == "slower" and over_percent > 0
     return not failed, (
         f"{'' if failed else 'not '}clearly slower by more than {limit_percent:g}%. {against}"
     )

@@ -55,9 +55,15 @@ def compare(
 
 
 def side_at(path: str, device_id: int | None = None, *, fetch_label: str | None = None) -> Side:
-    """One run, or all the starts in a recording's folder if they are of the same job."""
+    starts = starts_at(path, fetch_label)
+    print_notices(f"{starts[0].name}: {notice}" for notice in starts[0].notices)
+    return side_of_starts(starts, device_id)
+
+
+def starts_at(path: str, fetch_label: str | None) -> list[Run]:
+    """One run, or the starts in a recording's folder if they are of one job, newest first."""
     try:
-        runs = [open_run(path, fetch_label=fetch_label)]
+        return [open_run(path, fetch_label=fetch_label)]
     except ProfileError:
         sources = find_runs(path)
         if not sources or len(starts_beside(sources[-1], sources)) < min(len(sources), MOST_STARTS):
@@ -66,12 +72,12 @@ def side_at(path: str, device_id: int | None = None, *, fetch_label: str | None 
         runs = [open_run(start, fetch_label=fetch_label) for start in starts]
         if not all(are_starts_of_one_job(runs[0], run) for run in runs[1:]):
             raise
-    newest = whole_or_device(runs[0], device_id)
-    return with_other_starts(newest, [(run, diagnose(run)) for run in runs[1:]])
+        return runs
 
 
-def whole_or_device(run: Run, device_id: int | None = None) -> Side:
-    print_notices(f"{run.name}: {notice}" for notice in run.notices)
+def side_of_starts(starts: list[Run], device_id: int | None = None) -> Side:
+    newest, *others = starts
     if device_id is not None:
-        chosen_device(run, device_id)
-    return side_of(run, diagnose(run), device_id)
+        chosen_device(newest, device_id)
+    side = side_of(newest, diagnose(newest), device_id)
+    return with_other_starts(side, [(run, diagnose(run)) for run in others])

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..errors import ProfileError
-from ..recorder.files import Options
+from ..recorder.files import DEFAULT_MOST_MB, Options
 from ..recorder.launch import run_recorded
 from .common import new_command
 
@@ -36,9 +36,13 @@ def record(
     trace: Annotated[
         bool, typer.Option("--trace", help="Also trace a few steps with PyTorch's profiler.")
     ] = False,
+    max_mb: Annotated[
+        float, typer.Option(metavar="N", help="On disk, for each rank. Stacks go first.")
+    ] = DEFAULT_MOST_MB,
 ) -> None:
     """Record where the time of an unchanged training script goes."""
-    options = Options(output, group_readable, tuple(fetch or ()), not no_source, seconds, trace)
+    names = tuple(fetch or ())
+    options = Options(output, group_readable, names, not no_source, seconds, trace, max_mb)
     try:
         run_recorded(command, options)
     except ValueError as error:

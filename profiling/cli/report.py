@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import shutil
 from dataclasses import replace
 from datetime import datetime
@@ -11,8 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ..analysis.steps import StepRange, main_steps, steps_by_model
-from ..catalog import Catalog, find_runs, no_profile_error, open_run
+from ..analysis.steps import main_steps, steps_by_model
+from ..catalog import Catalog, find_runs, no_profile_error
 from ..charts.review_words import ONLY_TRIALS, notes_faults
 from ..diagnosis import compare, diagnose
 from ..errors import ProfileError
@@ -28,8 +27,9 @@ from ..report import (
 )
 from ..review import Choices, Review, review_row, stored_speedups
 from .common import FetchLabel, new_command, print_notices
-from .compare import whole_or_device
+from .compare import side_of_starts, starts_at
 from .output import chosen_device, print_text, progress_bar
+from .ranges import STEPS_HELP, open_range, step_range
 
 app = new_command()
 
@@ -67,7 +67,7 @@ def report(
     fetch_label: FetchLabel = None,
     device: Annotated[int | None, _of_a_run("This device, instead of the worst.")] = None,
     model: Annotated[int | None, _of_a_run("This model's steps.")] = None,
-    steps: Annotated[str | None, _of_a_run("Such as 10-30, or 10- for the rest.", "RANGE")] = None,
+    steps: Annotated[str | None, _of_a_run(STEPS_HELP, "RANGE")] = None,
     first_day: Annotated[datetime | None, _day("--from", "The period's first day.")] = None,
     last_day: Annotated[datetime | None, _day("--to", "The period's last day.")] = None,
     since: Annotated[datetime | None, _day("--since", "The last review, for the gains.")] = None,
@@ -106,7 +106,8 @@ def report(
         currency=currency,
     )
     review = review or choices != Choices() or len(paths) > 2
-    review = review or any(len(find_runs(path)) > 1 for path in paths)
+    pair = None if review or len(paths) != 2 or ending == ".json" else _pair(paths, fetch_label)
+    review = review or (pair is None and any(len(find_runs(path)) > 1 for path in paths))
     if (review or len(paths) > 1) and (device, model, steps) != (None, None, None):
         raise ProfileError("--device, --model and --steps apply to the report of one run only.")
 
@@ -120,15 +121,27 @@ def report(
     elif review:
         text = _RENDERERS[ending](review_document(_review(paths, choices, fetch_label), hosts))
     else:
-        runs = [open_run(path, fetch_label=fetch_label) for path in paths]
+        runs = [
+            starts[0] for starts in pair or [[open_range(paths[0], steps, device, fetch_label)]]
+        ]
         print_notices(notice for run in runs for notice in run.notices)
-        if len(runs) == 2:
-            document = comparison_document(compare(*map(whole_or_device, runs)), runs, hosts)
+        if pair is not None:
+            document = comparison_document(compare(*map(side_of_starts, pair)), runs, hosts)
         else:
             document = _run_document(runs[0], device, model, steps, hosts)
         text = _RENDERERS[ending](replace(document, shows_source=not no_source))
     _write(output, text)
     print_text(f"Wrote {output}")
+
+
+def _pair(paths: list[str], fetch_label: str | None) -> list[list[Run]] | None:
+    """Each side's starts. None if a path holds several jobs."""
+    try:
+        return [starts_at(path, fetch_label) for path in paths]
+    except ProfileError:
+        if any(len(find_runs(path)) > 1 for path in paths):
+            return None
+        raise
 
 
 def _review(paths: list[str], choices: Choices, fetch_label: str | None) -> Review:
@@ -162,23 +175,8 @@ def _run_document(
     if model is not None and model not in models:
         known = ", ".join(str(each) for each in models if each is not None) or "none"
         raise ProfileError(f"{run.name} has no model {model}. Its models: {known}.")
-    step_range = None
-    if steps is not None:
-        chosen = main_steps(device) if model is None else models[model]
-        step_range = _step_range(steps, [] if chosen is None else chosen.numbers.tolist())
-    return run_document(run, diagnosis, hosts, device=device, model=model, step_range=step_range)
-
-
-def _step_range(text: str, numbers: list[int]) -> StepRange:
-    found = re.fullmatch(r"(\d*)\s*([-–]?)\s*(\d*)", text.strip())
-    if found is None or not (found[1] or found[3]) or (found[3] and not found[2]):
-        raise ProfileError(f"--steps {text}: give a range such as 10-30, or 10- for the rest.")
-    first = int(found[1] or 0)
-    last = int(found[3]) if found[3] else math.inf if found[2] else first
-    if not (inside := [number for number in numbers if first <= number <= last]):
-        recorded = f"steps {min(numbers):,}–{max(numbers):,}" if numbers else "no steps"
-        raise ProfileError(f"--steps {text}: this device has {recorded}.")
-    return min(inside), max(inside)
+    chosen = step_range(run, steps, main_steps(device) if model is None else models[model])
+    return run_document(run, diagnosis, hosts, device=device, model=model, step_range=chosen)
 
 
 def _write(output: Path, text: str) -> None:

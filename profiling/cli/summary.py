@@ -6,14 +6,14 @@ import typer
 
 from .. import wording
 from ..analysis.slowest import long_gaps, slowest_steps
-from ..analysis.steps import timed_steps
-from ..catalog import open_run
+from ..analysis.steps import main_steps, timed_steps
 from ..diagnosis import Diagnosis, diagnose
 from ..model import Device, Run
 from ..summary import summary_of
 from ..wording import capitalized, cluster_sentence, device_names, finding_lines, finding_title
 from .common import AsJson, FetchLabel, RunPath, new_command, print_json, print_notices
 from .output import chosen_device, print_table, print_text
+from .ranges import STEPS_HELP, open_range, step_range
 
 app = new_command()
 
@@ -25,13 +25,16 @@ _MOST_LINES = 3
 def summary(
     path: RunPath,
     device: Annotated[int | None, typer.Option(help="Give only this device's figures.")] = None,
+    steps: Annotated[
+        str | None, typer.Option(metavar="RANGE", help=f"Judge only these steps. {STEPS_HELP}")
+    ] = None,
     as_json: AsJson = False,
     fetch_label: FetchLabel = None,
 ) -> None:
     """Print a run's verdict, figures, findings and next action."""
-    run = open_run(path, fetch_label=fetch_label)
+    run = open_range(path, steps, device, fetch_label)
     devices = run.devices if device is None else (chosen_device(run, device),)
-    diagnosis = diagnose(run)
+    diagnosis = diagnose(run, step_range(run, steps, main_steps(devices[0]) if steps else None))
     print_notices(run.notices)
     if as_json:
         print_json(summary_of(run, diagnosis, devices))
@@ -80,7 +83,8 @@ def _print_figures(run: Run, diagnosis: Diagnosis, devices: tuple[Device, ...]) 
     if len(devices) > _MOST_DEVICES:
         print_text(f"Of {len(devices):,} devices. --device N or --json gives the others.")
     print()
-    for steps in timed_steps(focus):
+    for whole in timed_steps(focus):
+        steps = whole.between(diagnosis.attribution.step_range)
         if len(steps) < 2:
             continue
         slowest = diagnosis.with_culprits(focus, slowest_steps(steps))

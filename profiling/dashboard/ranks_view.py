@@ -29,7 +29,7 @@ def cluster_of(view: View) -> Cluster | None:
     """Of all steps. None unless several devices have the chosen model."""
     # Ranks may number the same graph differently, so main models go together whatever their ids.
     model = view.lesser_model
-    key = f"cluster {id(view.run)} {model}"
+    key = f"cluster {view.run_key} {model}"
     return view.catalog.remember(
         view.source, key, lambda: cluster_of_run(view.run_diagnosis, model)
     )
@@ -47,8 +47,10 @@ def draw_ranks_table(
     view: View, cluster: Cluster, most: int, then: Callable[[], None] = lambda: None
 ) -> None:
     at_fault = culprits(view.diagnosis, view.lesser_model)
-    running = after_warm_up(cluster, view.diagnosis, view.lesser_model)
-    rows = view.remember("ranks", lambda: ranks_table(running, at_fault))
+    rows = view.remember_for_all_devices(
+        "ranks",
+        lambda: ranks_table(after_warm_up(cluster, view.diagnosis, view.lesser_model), at_fault),
+    )
     names = {f"{part_name(part, sees_accelerator(cluster))} (%)": part for part in COLORS}
 
     def select(device: int) -> None:

@@ -19,6 +19,7 @@ def run_report_buttons(view: View) -> None:
             device=view.device,
             model=view.model if view.has_models else None,
             step_range=view.step_range,
+            incidents=view.whole_diagnosis.incidents,
         )
 
     report_buttons(view.file_stem, build, has_source="sources" in view.run.tables)

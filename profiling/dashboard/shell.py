@@ -11,8 +11,8 @@ from ..charts.markdown import plain, with_code
 from ..errors import ProfileError
 from ..quantities import number
 from ..readers.discovery import LOOKED_FOR
-from ..wording import device_names, stop_sentence
-from . import link, sidebar, sources, widgets
+from ..wording import device_names, excerpt_words, stop_sentence
+from . import follow, link, sidebar, sources, widgets
 from .settings import Settings
 from .view import View, load_with_progress
 
@@ -106,20 +106,27 @@ def _draw(page: st.Page, pages: list[st.Page], settings: Settings) -> None:
         return
 
     with switches:
-        source, following = sidebar.follow_switch(catalog, source)
+        source, following = follow.switch(catalog, source)
     with alerts:
-        if following:
-            sidebar.offer_new_start(catalog, source)
-        run, diagnosis = load_with_progress(catalog, source, following)
+        of_the_job = st.container() if following else None
+        ended = None
+        try:
+            diagnosis = load_with_progress(catalog, source, following)[1]
+            ended = diagnosis.ended
+        finally:  # a start that died before its first step has restarts too
+            if of_the_job is not None:
+                with of_the_job:
+                    follow.tell_of_the_job(catalog, source, ended)
     with view_pickers:
-        view = st.session_state["view"] = sidebar.pick_view(catalog, source, run, diagnosis)
+        view = st.session_state["view"] = sidebar.pick_view(catalog, source, diagnosis, following)
     with heading:
         _selection_line(view, demo, with_throughput=page is not pages[0])
     with alerts:
         # On the Overview, this is the verdict.
         if page is not pages[0] and (stopped := stop_sentence(diagnosis)):
             st.error(with_code(stopped), icon=":material/pause_circle:")
-        lesser = _urgent_notices([*run.notices, *([] if sources.is_served() else catalog.notices)])
+        of_the_search = [] if sources.is_served() else catalog.notices
+        lesser = _urgent_notices([*view.run.notices, *of_the_search])
     page.run()
     widgets.notices([*lesser, *(catalog.notices if sources.is_served() else [])])
 
@@ -131,6 +138,8 @@ def _selection_line(view: View, badge: str, with_throughput: bool) -> None:
     knows_samples = view.steps is not None and view.steps.column("samples") is not None
     if with_throughput and knows_samples and (rate := view.budget.samples_per_second):
         words.append(f"{number(rate)} samples a second")
+    if (outline := view.run.outline) is not None and view.step_range is None:
+        words.append(excerpt_words(view.run, outline))
     upload = ":violet-badge[Your upload] " * (link.get("upload") is not None)
     st.caption(badge + upload + plain(" · ".join(words)), width="content")
     if view.step_range is not None:
@@ -160,7 +169,7 @@ def _no_runs(catalog: Catalog) -> None:
     _wait_for_runs(catalog)
 
 
-@st.fragment(run_every=sidebar.FOLLOW_INTERVAL_S)
+@st.fragment(run_every=follow.INTERVAL_S)
 def _wait_for_runs(catalog: Catalog) -> None:
     if catalog.sources():
         st.rerun()

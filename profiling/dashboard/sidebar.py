@@ -1,20 +1,18 @@
-"""The sidebar's pickers for run, device, model and steps, and the Follow switch."""
+"""The sidebar's pickers for run, device, model and steps."""
 
 import streamlit as st
 
 from ..analysis.steps import StepRange, Steps, main_steps, steps_by_model
-from ..catalog import Catalog, RunSource, source_key
+from ..catalog import Catalog, RunSource
 from ..charts.captions import model_title
 from ..charts.listings import model_name
-from ..charts.markdown import plain
 from ..diagnosis import Diagnosis
-from ..model import Device, Run
+from ..errors import ProfileError
+from ..model import Device
 from ..quantities import id_ranges
 from ..wording import capitalized, device_names, device_noun
-from . import link, widgets
-from .view import View
-
-FOLLOW_INTERVAL_S = 3
+from . import link
+from .view import View, load_with_progress
 
 
 def pick_run(
@@ -35,34 +33,12 @@ def pick_run(
     return sources[link.pick(choice, label, names, default, absent=absent)]
 
 
-def follow_switch(catalog: Catalog, source: RunSource) -> tuple[RunSource, bool]:
-    """The run as it is now, if the viewer follows it."""
-    if not link.switch("follow", "Follow"):
-        st.session_state.pop("runs_before", None)
-        return source, False
-    source = catalog.refreshed(source)
-    st.session_state["just_drawn"] = True
-    _watch(catalog, source, _names(catalog))
-    return source, True
-
-
-def offer_new_start(catalog: Catalog, shown: RunSource) -> None:
-    """Under Follow, a restarted job writes another run. The viewer decides when to go there."""
-    before = st.session_state.get("runs_before")
-    if before is None or before[0] != shown.name:
-        before = st.session_state["runs_before"] = shown.name, _names(catalog)
-    if new := sorted(_names(catalog) - before[1]):
-        name = max(reversed(new), key=lambda name: _folder(name) == _folder(shown.name))
-        with st.container(horizontal=True, vertical_alignment="center"):
-            st.info(f"A new run has started: {plain(name)}.", icon=":material/fiber_new:")
-            st.button("Open it", on_click=lambda: link.choose(run=name))
-
-
-def pick_view(catalog: Catalog, source: RunSource, run: Run, diagnosis: Diagnosis) -> View:
+def pick_view(catalog: Catalog, source: RunSource, diagnosis: Diagnosis, following: bool) -> View:
+    run = diagnosis.run
     worst, noun = diagnosis.worst_device, device_noun(run.devices)
     top = None if diagnosis.tentative else diagnosis.top
     marked = worst if len(run.devices) > 1 and top is not None and top.devices else None
-    ids = [device.id for device in run.devices]
+    ids = list(run.outline.ranks) if run.outline else [device.id for device in run.devices]
 
     def device_label(id_: int) -> str:
         name = f"{noun.capitalize()} {id_}"
@@ -72,37 +48,30 @@ def pick_view(catalog: Catalog, source: RunSource, run: Run, diagnosis: Diagnosi
         f"This run has no {noun} {link.get('device')}. Its {noun}s: {id_ranges(ids)}. "
         f"This is {noun} {worst}."
     )
-    device = run.device(
-        link.pick("device", noun.capitalize(), ids, worst, format_func=device_label, absent=absent)
+    id_ = link.pick(
+        "device", noun.capitalize(), ids, worst, format_func=device_label, absent=absent
     )
-    steps = _pick_model(device, diagnosis)
+    if run.outline is None:
+        shown, steps = diagnosis, _pick_model(run.device(id_), diagnosis)
+        step_range = _pick_range(run.device(id_), steps)
+    else:
+        step_range = _pick_between(f"{noun.capitalize()} {id_}", (1, run.outline.last_step), None)
+        shown = diagnosis
+        if step_range is not None or all(device.id != id_ for device in run.devices):
+            shown = load_with_progress(catalog, source, following, step_range, id_)[1]
+        if all(device.id != id_ for device in shown.run.devices):
+            raise ProfileError(f"{noun.capitalize()} {id_} has no readable steps here.")
+        steps = _pick_model(shown.run.device(id_), shown)
     return View(
         catalog=catalog,
         source=source,
-        run=run,
-        run_diagnosis=diagnosis,
-        device=device,
+        run=shown.run,
+        run_diagnosis=shown,
+        whole_diagnosis=diagnosis,
+        device=shown.run.device(id_),
         model_steps=steps,
-        step_range=_pick_range(device, steps),
+        step_range=step_range,
     )
-
-
-def _names(catalog: Catalog) -> set[str]:
-    return {source.name for source in catalog.sources()}
-
-
-def _folder(name: str) -> str:
-    return name.rpartition("/")[0]
-
-
-@st.fragment
-def _watch(catalog: Catalog, shown: RunSource, names: set[str]) -> None:
-    widgets.tick_every(FOLLOW_INTERVAL_S)
-    # Not in the page's own run: files that never stop growing would never get drawn.
-    if st.session_state.pop("just_drawn", False):
-        return
-    if source_key(catalog.refreshed(shown)) != source_key(shown) or _names(catalog) != names:
-        st.rerun()
 
 
 def _pick_model(device: Device, diagnosis: Diagnosis) -> Steps | None:
@@ -140,7 +109,11 @@ def _pick_range(device: Device, steps: Steps | None) -> StepRange | None:
         if link.get("steps") is not None:
             link.warn(f"{name} has no steps, so the link's range is not used.", "steps")
         return None
-    chosen = _linked_range(name, whole, steps)
+    return _pick_between(name, whole, steps)
+
+
+def _pick_between(device_name: str, whole: StepRange, steps: Steps | None) -> StepRange | None:
+    chosen = _linked_range(device_name, whole, steps)
     if whole[0] < whole[1]:
         with st.container(gap="xsmall"):
             link.bound(

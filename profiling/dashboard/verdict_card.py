@@ -47,7 +47,7 @@ def verdict_card(view: View) -> None:
         st.markdown(tags)
         st.header(with_code(wording.sentence(diagnosis)), anchor=False)
         lines = [with_code(wording.detail(diagnosis))]
-        for label, text in advice_lines(diagnosis, view.run_diagnosis):
+        for label, text in advice_lines(diagnosis, view.whole_diagnosis):
             lines.append(f"**{label}:** {with_code(text)}")
         _words_beside("\n\n".join(filter(None, lines)), evidence)
         is_elsewhere = top and (not top.concerns(view.device.id) or top.model != view.model)
@@ -57,10 +57,11 @@ def verdict_card(view: View) -> None:
 
 def whole_run_findings(view: View) -> None:
     """While a range is chosen, the way back to what the whole run shows."""
-    for position, finding in enumerate(view.run_diagnosis.losses):
+    for position, finding in enumerate(view.whole_diagnosis.losses):
         with st.container(horizontal=True, vertical_alignment="center"):
             st.markdown(f"**Over the whole run:** {with_code(wording.finding_title(finding))}")
-            _show_its_steps(view, finding, f"whole {position}")
+            if view.run.outline is None:
+                _show_its_steps(view, finding, f"whole {position}")
 
 
 def finding_cards(view: View, findings: Sequence[Finding]) -> None:
@@ -76,7 +77,7 @@ def finding_cards(view: View, findings: Sequence[Finding]) -> None:
 
 def incident_list(view: View) -> None:
     """Always of the whole run, so that one leads on to the next."""
-    incidents = view.run_diagnosis.incidents
+    incidents = view.whole_diagnosis.incidents
     if not incidents:
         return
     widgets.section("Incidents", note="Stretches in which the pace fell, in time order.")

@@ -12,6 +12,7 @@ from ..analysis.steps import StepRange, Steps, main_steps, steps_by_model
 from ..catalog import Catalog, RunSource
 from ..catalog.diagnoses import diagnosis_of
 from ..charts.captions import model_title
+from ..charts.clock import Clock, clock_of
 from ..charts.time_charts import Split, split_of
 from ..diagnosis import Diagnosis, Finding, diagnose
 from ..diagnosis.time_budget import TimeBudget, time_budget
@@ -26,17 +27,25 @@ class View:
     catalog: Catalog
     source: RunSource
     run: Run
-    run_diagnosis: Diagnosis  # of all steps
+    run_diagnosis: Diagnosis  # of all its steps
+    whole_diagnosis: Diagnosis  # the same, unless `run` is an excerpt for this selection alone
     device: Device
     model_steps: Steps | None  # all of the chosen model's
     step_range: StepRange | None
+
+    @property
+    def run_key(self) -> str:
+        """An excerpt that was let go may leave its `id` to another."""
+        outline = self.run.outline
+        excerpt = outline and (outline.steps_read, [device.id for device in self.run.devices])
+        return f"{id(self.run)} {excerpt}"
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
         """Of the chosen steps."""
         if self.step_range is None:
             return self.run_diagnosis
-        key = f"diagnosis {id(self.run)} {self.step_range}"
+        key = f"diagnosis {self.run_key} {self.step_range}"
         return self.catalog.remember(
             self.source, key, lambda: diagnose(self.run, self.step_range), large=True
         )
@@ -49,12 +58,19 @@ class View:
     @cached_property
     def split(self) -> Split | None:
         """All of the chosen model's steps, by activity and cause."""
-        steps, key = self.model_steps, f"split {id(self.run)} {self.device.id} {self.model}"
+        steps, key = self.model_steps, f"split {self.run_key} {self.device.id} {self.model}"
         if steps is None:
             return None
         return self.catalog.remember(
             self.source, key, lambda: split_of(self.run_diagnosis, self.device.id, steps)
         )
+
+    @cached_property
+    def clock(self) -> Clock | None:
+        steps, key = self.model_steps, f"clock {self.run_key} {self.device.id} {self.model}"
+        if steps is None:
+            return None
+        return self.catalog.remember(self.source, key, lambda: clock_of(self.device, steps))
 
     @property
     def model(self) -> int | None:
@@ -98,7 +114,12 @@ class View:
 
     def remember(self, name: str, compute: Callable[[], T]) -> T:
         """`compute()`, once for this selection and all viewers, until the run's files change."""
-        key = f"{name} {id(self.run)} {self.device.id} {self.model} {self.step_range}"
+        key = f"{name} {self.run_key} {self.device.id} {self.model} {self.step_range}"
+        return self.catalog.remember(self.source, key, compute)
+
+    def remember_for_all_devices(self, name: str, compute: Callable[[], T]) -> T:
+        """As `remember`, for what stays the same when another device is picked."""
+        key = f"{name} {self.run_key} {self.lesser_model} {self.step_range}"
         return self.catalog.remember(self.source, key, compute)
 
     @cached_property
@@ -152,16 +173,25 @@ def current_catalog() -> Catalog:
 
 
 def load_with_progress(
-    catalog: Catalog, source: RunSource, follow: bool = False
+    catalog: Catalog,
+    source: RunSource,
+    follow: bool = False,
+    steps: StepRange | None = None,
+    device: int | None = None,
 ) -> tuple[Run, Diagnosis]:
     """Raises ProfileError."""
     place = st.empty()
 
+    # A refresh under Follow must not move the page.
+    is_refresh = follow and st.session_state.get("followed") == (source.name, steps, device)
+    st.session_state["followed"] = follow and (source.name, steps, device)
+
     def show(share: float) -> None:
-        place.progress(min(share, 1.0), text=f"Reading the profile: {share:.0%}")
+        if not is_refresh:
+            place.progress(min(share, 1.0), text=f"Reading the profile: {share:.0%}")
 
     try:
-        run = catalog.load(source, on_progress=show, follow=follow)
+        run = catalog.load(source, on_progress=show, follow=follow, steps=steps, device=device)
         with place, st.spinner("Diagnosing"):
             return run, diagnosis_of(catalog, source, run)
     finally:

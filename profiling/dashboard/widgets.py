@@ -14,6 +14,7 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from ..charts.bars import Bar
+from ..charts.clock import add_time_axis
 from ..charts.drawing import MOST_POINTS, Share
 from ..charts.export import as_csv
 from ..charts.key_figures import Figure
@@ -88,13 +89,20 @@ def then_scroll() -> None:
 
 
 def chart(figure: go.Figure, description: str) -> None:
-    st.plotly_chart(figure, config=_PLOTLY, alt=description, key=description)
+    st.plotly_chart(_timed(figure), config=_PLOTLY, alt=description, key=description)
+
+
+def _timed(figure: go.Figure) -> go.Figure:
+    view = st.session_state.get("view")
+    return figure if view is None else add_time_axis(figure, view.clock)
 
 
 def range_chart(figure: go.Figure, description: str) -> None:
     """Dragging across it selects a range of steps."""
-    steps = st.session_state["view"].model_steps
+    view = st.session_state["view"]
+    steps, outline = view.model_steps, view.run.outline
     within = steps and (int(steps.numbers.min()), int(steps.numbers.max()))
+    within = within if outline is None else (1, outline.last_step)
 
     def choose_range(selection: dict[str, Any]) -> None:
         for box in selection["box"][:1]:
@@ -136,7 +144,12 @@ def _selectable(
         on_select(st.session_state[key]["selection"])
 
     st.plotly_chart(
-        figure, config=_PLOTLY, alt=description, key=key, on_select=selected, selection_mode=mode
+        _timed(figure),
+        config=_PLOTLY,
+        alt=description,
+        key=key,
+        on_select=selected,
+        selection_mode=mode,
     )
 
 

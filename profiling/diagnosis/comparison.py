@@ -12,7 +12,8 @@ from ..analysis.estimates import Estimate
 from ..analysis.steps import Activity, Cause, Part
 from ..model import Flags, Floats
 from . import thresholds
-from .differences import Difference, differences
+from .differences import Difference, differences, is_rerun
+from .drift import Drift, drift_between
 from .explain import Tone
 from .findings import Finding, job_size
 from .gain import Outcome, outcome_of, speedup_over_starts
@@ -28,6 +29,8 @@ _MOST_OF_A_CHANGE = 2 / 3
 _STRETCHES = 8
 # Larger swings come from the job, such as its long batches, and even out over a run.
 _MOST_WANDERING = 0.12
+# A job that was not changed is more likely to have met a slower machine than to be slower.
+_RERUN_MARGINS = 2
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,7 @@ class Comparison:
     measures: list[Measure]
     sources_ms: dict[Source, Estimate]  # they sum to the change in step time
     differences: list[Difference]
+    drift: Drift | None
     fixed: list[Finding]
     moved: list[Finding]  # gone, but the job did not get that time back
     remaining: list[Finding]
@@ -78,6 +82,10 @@ class Comparison:
     @property
     def abstains(self) -> bool:
         return self.speedup.low is None
+
+    @property
+    def has_unlike_steps(self) -> bool:
+        return _are_steps_unlike(self.before, self.after, self.work)
 
     @property
     def has_several_starts(self) -> bool:
@@ -118,13 +126,19 @@ class Comparison:
 def compare(before: Side, after: Side, *, per_device: bool = False) -> Comparison:
     """`per_device` compares what one device achieves, for jobs of different sizes."""
     before, after = _at_like_rates(before, after), _at_like_rates(after, before)
-    step_speedup = _step_speedup(before, after)
+    changes = differences(before.run, after.run)
+    drift = drift_between(before, after, changes)
+    step_speedup = _step_speedup(before, after, drift)
+    if drift is not None:
+        step_speedup = drift.widened(step_speedup)
     work = _work(before, after)
     growth = 1.0 if work is None else work.after / work.before
     if per_device:
         growth *= job_size(before.run) / job_size(after.run)
     is_same_work = abs(growth - 1) <= _SAME_SAMPLES
     speedup = step_speedup if is_same_work else _times(step_speedup, growth)
+    if _are_steps_unlike(before, after, work):
+        speedup = Estimate(speedup.value)
     groups = _sorted_findings(before, after, 1 / growth)
     return Comparison(
         before=before,
@@ -140,13 +154,20 @@ def compare(before: Side, after: Side, *, per_device: bool = False) -> Compariso
             *(_measure(*definition, before, after) for definition in _MEASURES),
         ],
         sources_ms=_sources(before, after),
-        differences=differences(before.run, after.run),
+        differences=changes,
+        drift=drift,
         fixed=groups["fixed"],
         moved=groups["moved"],
         remaining=groups["remaining"],
         new=groups["new"],
         undecided=groups["undecided"],
     )
+
+
+def _are_steps_unlike(before: Side, after: Side, work: Work | None) -> bool:
+    """On more or fewer devices a step is other work, so only samples or tokens can tell."""
+    are_whole_jobs = before.device is None and after.device is None
+    return work is None and are_whole_jobs and job_size(before.run) != job_size(after.run)
 
 
 def _times(speedup: Estimate, factor: float) -> Estimate:
@@ -178,21 +199,24 @@ def _at_like_rates(side: Side, other: Side) -> Side:
     return replace(side.at_rates(every_steps), other_starts=starts)
 
 
-def _step_speedup(before: Side, after: Side) -> Estimate:
+def _step_speedup(before: Side, after: Side, drift: Drift | None) -> Estimate:
     if before.other_starts or after.other_starts:
         starts = ([_mean_step_ms(start) for start in side.starts] for side in (before, after))
         return speedup_over_starts(*starts)
     speedup = before.mean_step_ms / after.mean_step_ms
-    margin = _margin_of_steps(before, after)
+    is_unchanged = is_rerun(before.run, after.run)
+    ungauged_share = 1.0 if drift is None or is_unchanged else 1 - drift.on_cores
+    margin = _margin_of_steps(before, after, ungauged_share * _MOST_WANDERING)
     if margin is None:
         return Estimate(speedup)
     for side in (before, after):
         own_ms = (one.margin_ms_per_step for one in side.interruptions.values())
         margin = math.hypot(margin, math.hypot(*own_ms) / side.mean_step_ms)
+    margin *= _RERUN_MARGINS if is_unchanged else 1
     return Estimate(speedup, speedup * math.exp(-margin), speedup * math.exp(margin))
 
 
-def _margin_of_steps(before: Side, after: Side) -> float | None:
+def _margin_of_steps(before: Side, after: Side, most_wandering: float) -> float | None:
     """What training's steps leave open of the speed-up, as a share of it."""
     sides = (before, after)
     shared, *places = np.intersect1d(before.numbers, after.numbers, return_indices=True)
@@ -202,27 +226,29 @@ def _margin_of_steps(before: Side, after: Side) -> float | None:
             s.training_ms[at] / s.mean_step_ms for s, at in zip(sides, places, strict=True)
         )
         stalls = [flags[at] for s, at in zip(sides, places, strict=True) for flags in s.stalls]
-        return _margin_of_mean(second - first, stalls)
+        return _margin_of_mean(second - first, stalls, most_wandering)
     first_margin, second_margin = (
-        _margin_of_mean(side.training_ms / side.mean_step_ms, side.stalls) for side in sides
+        _margin_of_mean(side.training_ms / side.mean_step_ms, side.stalls, most_wandering)
+        for side in sides
     )
     if first_margin is None or second_margin is None:
         return None
     return math.hypot(first_margin, second_margin)
 
 
-def _margin_of_mean(shares: Floats, stalls: list[Flags]) -> float | None:
+def _margin_of_mean(shares: Floats, stalls: list[Flags], most_wandering: float) -> float | None:
     """By batch means, since neighbouring steps are correlated."""
     from scipy.special import stdtrit  # only comparisons pay for this import
 
     if len(shares) < thresholds.STEPS_FOR_A_VERDICT:
         return None
-    shares, one_stall = estimates.without_stalls(shares, stalls)
+    # What is left of the warm-up in the first step says nothing of how the others vary.
+    shares, one_stall = estimates.without_stalls(shares[1:], [flags[1:] for flags in stalls])
     count = min(_STRETCHES, len(shares))
     swing = float(np.std([part.mean() for part in np.array_split(shares, count)], ddof=1))
     margin = float(stdtrit(count - 1, 0.975)) * swing / math.sqrt(count)
     # A machine whose speed wanders within a run wanders as far between two runs.
-    return math.hypot(max(margin, min(2 * swing, _MOST_WANDERING)), one_stall)
+    return math.hypot(max(margin, min(2 * swing, most_wandering)), one_stall)
 
 
 def _work(before: Side, after: Side) -> Work | None:
@@ -290,20 +316,30 @@ def _could_show(side: Side, seen_in: Side, finding: Finding) -> bool:
 
 
 def _sources(before: Side, after: Side) -> dict[Source, Estimate]:
-    def mean_change(before_ms: Floats, after_ms: Floats) -> Estimate:
-        return estimates.difference(
-            estimates.mean(before_ms, before.rare_steps), estimates.mean(after_ms, after.rare_steps)
-        )
-
     causes = [cause for cause in before.causes if cause in after.causes]
     if before.sees_accelerator != after.sees_accelerator and "compute" in causes:
         causes.remove("compute")
-    sources: dict[Source, Estimate] = {
-        cause: mean_change(before.cause_ms(cause), after.cause_ms(cause)) for cause in causes
-    }
-    rest = mean_change(*(s.step_ms - sum(s.cause_ms(c) for c in causes) for s in (before, after)))
-    if not sources or abs(rest.value) > 0.001 * before.step_ms.mean():
-        sources["rest"] = rest
+    # Crowding is told apart only where there is much, so on one side it would pass for a change.
+    is_told_in_one = (before.crowded_out_ms is None) != (after.crowded_out_ms is None)
+
+    def time_ms(side: Side, source: Source) -> Floats:
+        if source == "rest":
+            return side.step_ms - sum(time_ms(side, cause) for cause in causes)
+        moved = {"input": -1, "compute": 1}.get(source, 0)
+        if not is_told_in_one or side.crowded_out_ms is None:
+            return side.cause_ms(source)
+        return side.cause_ms(source) + moved * side.crowded_out_ms
+
+    def mean_ms(side: Side, source: Source) -> Estimate:
+        """Over its starts, with the first one's interval."""
+        own_ms = time_ms(side, source)
+        share = np.mean([time_ms(s, source).sum() / s.step_ms.sum() for s in side.starts])
+        return estimates.mean(own_ms - own_ms.mean() + share * side.mean_step_ms, side.rare_steps)
+
+    names: list[Source] = [*causes, "rest"]
+    sources = {n: estimates.difference(mean_ms(before, n), mean_ms(after, n)) for n in names}
+    if causes and abs(sources["rest"].value) <= 0.001 * before.step_ms.mean():
+        del sources["rest"]
     return sources
 
 

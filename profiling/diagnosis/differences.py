@@ -39,10 +39,19 @@ def differences(before: Run, after: Run) -> list[Difference]:
 
 
 def are_starts_of_one_job(one: Run, other: Run) -> bool:
-    """The same command and set-up, so that they should differ only by chance."""
+    """The same command, code and set-up, so that they should differ only by chance."""
     first, second = one.devices[0].facts, other.devices[0].facts
-    is_same_command = (first.script, first.command) == (second.script, second.command)
+    names = ("script", "command", "code")
+    is_same_command = all(getattr(first, name) == getattr(second, name) for name in names)
     return first.script is not None and is_same_command and not differences(one, other)
+
+
+def is_rerun(before: Run, after: Run) -> bool:
+    """Nothing that was recorded differs. Its data, and the machine's state, still may."""
+    first, second = before.devices[0].facts, after.devices[0].facts
+    is_same = first.fingerprint is not None and first.fingerprint == second.fingerprint
+    is_another_start = first.started_unix_s != second.started_unix_s
+    return is_same and is_another_start and not differences(before, after)
 
 
 def _set_up(run: Run) -> dict[tuple[Kind, str], Value]:
@@ -61,6 +70,7 @@ def _set_up(run: Run) -> dict[tuple[Kind, str], Value]:
     found["threads", "compute threads"] = facts.compute_threads
     found["threads", "OpenCV's threads"] = facts.opencv_threads
     found |= {("version", package): version for package, version in facts.versions}
+    found["version", "Python"] = facts.python
     found["hardware", "devices"] = job_size(run)
     found["hardware", "accelerator"] = facts.accelerator_name
     found["hardware", "CPU"] = facts.cpu_model

@@ -8,13 +8,15 @@ import numpy as np
 
 from ..analysis.figures import Timing, timings
 from ..analysis.slowest import SlowStep
-from ..analysis.steps import Cause, StepRange
+from ..analysis.steps import Cause, Part, StepRange
 from ..model import Device, Flags, Run
 from . import thresholds
-from .attribute import Attribution, Team, attribute
-from .findings import Finding, find_findings
+from .attribute import Attribution, attribute
+from .findings import Finding
 from .incidents import Incident, find_incidents
+from .search import find_findings
 from .stops import Hang, Stop, ended, stop_of, stopped_at
+from .team import Team
 
 Verdict = Cause | Literal["healthy", "unknown", "stopped"]
 Tone = Literal["good", "bad", "warning", "neutral"]
@@ -63,6 +65,8 @@ class Diagnosis:
             return "stopped"
         if self.top is not None:
             return self.top.cause
+        if self.incidents_cause is not None:
+            return self.incidents_cause
         if self.lacks_a_rank or self.unseen_because is not None:
             return "unknown"
         is_polled = all(device.facts.accelerator_polled for device in self.run.devices)
@@ -78,6 +82,25 @@ class Diagnosis:
     def incidents(self) -> list[Incident]:
         """Of a whole run. A chosen range is too likely to be one itself."""
         return find_incidents(self.attribution) if self.attribution.step_range is None else []
+
+    @cached_property
+    def unread_shares(self) -> dict[Part, float]:
+        """Of a long recording's time, what its incidents lost. The excerpt holds none of that."""
+        outline, shares = self.run.outline, dict[Part, float]()
+        if outline is not None and outline.is_typical:
+            for incident in self.incidents:
+                share = incident.lost_ms / float(outline.minutes["span_ms"].sum())
+                shares[incident.part] = shares.get(incident.part, 0.0) + share
+        return shares
+
+    @property
+    def incidents_cause(self) -> Cause | None:
+        """Where those cost as much as a finding would."""
+        shares = self.unread_shares
+        if sum(shares.values()) < thresholds.FINDING_SHARE:
+            return None
+        _, cause = max(shares, key=lambda part: shares[part])
+        return "compute" if cause == "unmeasured" else cause
 
     @cached_property
     def hang(self) -> Hang | None:
@@ -168,10 +191,9 @@ class Diagnosis:
             least_ms = max(step.excess_ms / 2, thresholds.STRAGGLER_OF_STEP * team.step_ms)
             waited = step.model == model and step.cause in (team.meeting[1], None)
             if waited and len(columns) and held_ms[columns[0]] >= least_ms:
-                latest = team.latest[columns]
-                parts, which = team.late_parts(latest, columns)
-                cause: Any = parts[which[0]][1]
-                step = replace(step, cause=cause, held_up_by=team.devices[latest[0]].id)
+                cause: Any = team.late_part(columns[0])[1]
+                latest = team.devices[team.latest[columns[0]]]
+                step = replace(step, cause=cause, held_up_by=latest.id)
             found.append(step)
         return found
 

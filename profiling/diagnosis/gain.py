@@ -42,7 +42,8 @@ def speedup_over_starts(before_ms: Sequence[Estimate], after_ms: Sequence[Estima
     if degrees := len(before_ms) + len(after_ms) - 2:
         variance = sum(float(((side - side.mean()) ** 2).sum()) for side in logs) / degrees
         error = math.sqrt(variance * (1 / len(before_ms) + 1 / len(after_ms)))
-        margins.append(float(stdtrit(degrees, 0.975)) * error)
+        # One degree of freedom would give a factor of 13, so that a third start hid any change.
+        margins.append(float(stdtrit(max(degrees, 2), 0.975)) * error)
     if not margins:
         return Estimate(speedup)
     return Estimate(speedup, speedup * math.exp(-max(margins)), speedup * math.exp(max(margins)))

@@ -6,23 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..analysis.accelerator import idle_samples, reasons_ms
-from ..analysis.ranks import Grid
-from ..analysis.steps import Activity, Cause, Part
+from ..analysis.ranks import Grid, largest_row
+from ..analysis.steps import Activity, Cause, Part, median
 from ..model import Device, Floats, Ints
 from . import thresholds
-from .attribute import (
-    COMMUNICATION,
-    COMPUTE,
-    IDLE,
-    INPUT,
-    Attribution,
-    Team,
-    grown_most,
-    lower_median,
-    training_ms,
-)
+from .attribute import Attribution
 from .patterns import Series, Shape, describe, excess_ms
 from .stragglers import straggler_rows, take_turns_at_waiting, with_shared_input
+from .team import COMMUNICATION, COMPUTE, IDLE, INPUT, Team, grown_most, lower_median, training_ms
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +103,7 @@ def _series(
     return Series(
         activity=part[0],
         cause=part[1],
-        time_ms=time_ms.astype(np.float64),
+        time_ms=np.asarray(time_ms, dtype=np.float64),
         numbers=team.cluster.numbers[first:],
         step_ms=team.step_ms,
         wall_ms=float(team.span_ms.sum()),
@@ -144,7 +135,9 @@ def _of_stragglers(team: Team, culprits: Ints) -> Iterator[Loss]:
     for index in dict.fromkeys(which.tolist()):
         own = np.flatnonzero(which == index)
         rows = culprits[own[np.argsort(-late_ms[own].sum(axis=1), kind="stable")]]
-        added_ms = late_ms.max(axis=0) * (which[late_ms.argmax(axis=0)] == index)
+        added_ms = late_ms.max(axis=0)
+        if len(own) < len(culprits):
+            added_ms *= which[largest_row(late_ms)] == index
         series = _series(team, parts[index], added_ms[skipped:], rows[0])
         loss = _loss(team, series, series.time_ms, rows)
         # The skipped step is taken to be like the others, as the shares cover all steps.
@@ -155,8 +148,7 @@ def _of_stragglers(team: Team, culprits: Ints) -> Iterator[Loss]:
 def _as_far_as_the_steps_show(team: Team, late_ms: Floats) -> Floats:
     """A step of a few stack samples seems late by chance. True lateness also makes it longer."""
     is_sampled = team.cluster.source.column("host_ms") is not None
-    is_usual = (late_ms >= _least_lateness_ms(team)).mean() > thresholds.MOSTLY
-    if not is_sampled or is_usual:
+    if not is_sampled or (late_ms >= _least_lateness_ms(team)).mean() > thresholds.MOSTLY:
         return late_ms
     longer_ms = (team.span_ms - np.quantile(team.span_ms, 0.05)).clip(0)
     return np.asarray(np.minimum(late_ms, longer_ms))
@@ -167,7 +159,7 @@ def _least_lateness_ms(team: Team) -> Floats | float:
     least_ms, source = thresholds.ROTATING_OF_STEP * team.step_ms, team.cluster.source
     if source.sees_accelerator or source.column("host_ms") is None:
         return least_ms
-    own_ms = sum(np.nan_to_num(team.cluster.column(name)) for name in ("host_ms", "gc_ms"))
+    own_ms = sum(team.cluster.known(name) for name in ("host_ms", "gc_ms"))
     others_ms = [grid for part, grid in team.part_excess_ms.items() if part != COMPUTE]
     outside_ms = sum(others_ms, start=team.over_peers(np.asarray(own_ms)[:, team.warm_up :]))
     at = team.latest, np.arange(len(team.numbers))
@@ -179,8 +171,8 @@ def _of_whoever_is_late(team: Team, added_ms: Floats) -> Iterator[Loss]:
     columns = np.flatnonzero(added_ms)
     if not len(columns):
         return
-    parts, which = team.late_parts(team.latest[columns], columns)
-    for index in np.unique(which).tolist():
+    parts, which = list(team.part_excess_ms), team.latest_part[columns]
+    for index in np.flatnonzero(np.bincount(which)).tolist():
         own = columns[which == index]
         activity, cause = parts[index]
         assert cause != "unmeasured"
@@ -251,6 +243,9 @@ def _shared(team: Team, part: Part, time_ms: Floats, others: Ints) -> Iterator[L
     if lost_ms.sum() < least_ms / 2:
         return
     loss = _loss(team, series, lost_ms, np.array([worst]))
+    if len(grid) == 1:
+        yield loss
+        return
     affected = np.isin(team.cluster.numbers, loss.shape.steps)
     own_ms = grid[:, affected].sum(axis=1)
     usual_ms = time_ms[affected[len(affected) - len(time_ms) :]].sum()
@@ -293,7 +288,7 @@ def _lost_in_compute(team: Team, series: Series, others: Ints) -> tuple[Series, 
 
 def _model_ms(team: Team, series: Series, others: Ints) -> Floats | None:
     """The model's own time, if there is enough of it for a GPU to be worth the move."""
-    host_ms = _typical_ms(team, np.nan_to_num(team.cluster.column("host_ms")), others)
+    host_ms = _typical_ms(team, team.cluster.known("host_ms"), others)
     model_ms = (series.time_ms - host_ms[team.warm_up :]).clip(0)
     return model_ms if model_ms.sum() >= thresholds.OVERHEAD_SHARE * series.wall_ms else None
 
@@ -327,7 +322,7 @@ def _own_communication_ms(team: Team, rows: Ints, uneven: Loss | None) -> Floats
     grid = team.running(COMMUNICATION)
     if uneven is None:
         return np.asarray(grid[rows].mean(axis=0, dtype=np.float64))
-    receive_ms = np.nan_to_num(team.cluster.column("receive_ms")[:, team.warm_up :])
+    receive_ms = team.cluster.known("receive_ms")[:, team.warm_up :]
     if not receive_ms.any():  # that waiting cannot be told from exchange
         return np.zeros(len(team.numbers))
     heavy = np.isin(team.cluster.ids, [device.id for device in uneven.at_fault])
@@ -337,9 +332,9 @@ def _own_communication_ms(team: Team, rows: Ints, uneven: Loss | None) -> Floats
 def _of_warm_up(team: Team) -> Loss:
     count, numbers = team.warm_up, team.cluster.numbers
     span_ms = training_ms(team.cluster, team.own)
-    usual_ms = float(np.median(span_ms[count:]))
+    usual_ms = median(span_ms[count:])
     lost_ms = float((span_ms[:count] - usual_ms).sum())
-    resume_ms = float(np.nan_to_num(team.cluster.column("resume_ms")[:, :count]).sum(axis=1).max())
+    resume_ms = float(team.cluster.known("resume_ms")[:, :count].sum(axis=1).max())
     activity, cause = INPUT if 2 * resume_ms > lost_ms else grown_most(team.own, count)
     assert cause != "unmeasured"
     return Loss(

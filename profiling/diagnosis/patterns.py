@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..analysis.steps import Activity, Cause
+from ..analysis.steps import Activity, Cause, median
 from ..model import Device, Flags, Floats, Ints, column
 from . import thresholds
 from .changes import Change, find_change
@@ -100,12 +100,12 @@ def describe(series: Series, lost_ms: Floats) -> Shape:
             found = candidate(series)
             if found is not None and 2 * found[1] >= lost_ms.sum():
                 return found[0]
-    affected = _affected(lost_ms, series.step_ms)
-    uneven = len(lost_ms) < thresholds.STEPS_FOR_A_PATTERN and not affected.all()
+    affected = np.flatnonzero(_affected(lost_ms, series.step_ms))
+    uneven = len(affected) < len(lost_ms) < thresholds.STEPS_FOR_A_PATTERN
     return Shape(
         pattern=None if uneven else "steady",
         steps=series.numbers[affected],
-        affected_ms=float(lost_ms[affected].mean()) if affected.any() else 0.0,
+        affected_ms=float(lost_ms[affected].mean()) if len(affected) else 0.0,
     )
 
 
@@ -181,7 +181,7 @@ def _in_rows(
     series: Series, rows: Ints, pattern: Pattern, period: Period | None, *, marked: bool
 ) -> _Candidate:
     others_ms = np.delete(series.time_ms, rows)
-    usual_ms = float(np.median(others_ms)) if len(others_ms) else 0.0
+    usual_ms = median(others_ms) if len(others_ms) else 0.0
     shape = Shape(
         pattern=pattern,
         steps=series.numbers[rows],

@@ -1,5 +1,6 @@
 """Stalls in a series, and the one rule for whether they come back at a period."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from . import thresholds
 _SAMPLE_STEPS = 20_000
 _MAD_TO_DEVIATION = 1.4826
 _CANDIDATES = 8
+_MOST_STEPS_PER_STALL = 32  # up to which a table by step is quicker than a search
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,8 @@ def find_period(
     if len(stalls.peak_rows) < 2:
         return None
     # One freak stall must not make all the others look small.
-    tall_ms = np.sort(stalls.excess_ms)[-thresholds.REPEATS :][0]
-    tall_ms = min(tall_ms, np.quantile(stalls.excess_ms, 0.9))
+    ordered_ms = np.sort(stalls.excess_ms)
+    tall_ms = min(ordered_ms[-thresholds.REPEATS :][0], np.quantile(ordered_ms, 0.9))
     large = np.flatnonzero(stalls.excess_ms >= tall_ms / 3)
     steps = np.arange(len(time_ms)) if numbers is None else numbers
     at = steps[stalls.peak_rows[large]]
@@ -76,10 +78,11 @@ def find_period(
     values, counts = np.unique(distances, return_counts=True)
     usual = int(np.quantile(np.diff(at), 0.5, method="lower"))
     candidates = sorted({usual, *values[np.argsort(-counts, kind="stable")[:_CANDIDATES]].tolist()})
+    excess_ms, first_from = stalls.excess_ms[large], _finder(at)
     # Slack is of the stalls' own spacing: of a long period it would catch any dense series.
     for slack in dict.fromkeys((0, 1 if usual >= 8 else 0, round(thresholds.PERIOD_SLACK * usual))):
         for period in candidates:
-            on_time = _keeping_to(at, stalls.excess_ms[large], period, slack)
+            on_time = _keeping_to(at, first_from(at + period - slack), excess_ms, period, slack)
             if on_time is None:
                 continue
             kept = at[on_time]
@@ -96,17 +99,27 @@ def find_period(
     return None
 
 
-def _keeping_to(at: Ints, excess_ms: Floats, period: int, slack: int) -> Flags | None:
+def _finder(at: Ints) -> Callable[[Ints], Ints]:
+    """Gives the first stall from each step on, or else the last one."""
+    if at[-1] - at[0] > _MOST_STEPS_PER_STALL * len(at):
+        return lambda steps: np.searchsorted(at, steps).clip(max=len(at) - 1)
+    by_step = np.repeat(np.arange(len(at)), np.diff(at, prepend=at[0] - 1))
+    return lambda steps: by_step.take(steps - at[0], mode="clip")
+
+
+def _keeping_to(
+    at: Ints, following: Ints, excess_ms: Floats, period: int, slack: int
+) -> Flags | None:
     """The stalls that are one period from another, if that holds for most of their time."""
-    following = np.searchsorted(at, at + period - slack).clip(max=len(at) - 1)
-    linked = (np.abs(at[following] - at - period) <= slack) & (following > np.arange(len(at)))
-    could_be = at + period - slack <= at[-1]
+    apart = at[following] - at
+    linked = (apart >= max(period - slack, 1)) & (apart <= period + slack)
+    could_be = slice(np.searchsorted(at, at[-1] - period + slack, "right"))
     # A period that fits in only a few times is found among any stalls.
-    if period < 2 or linked.sum() < min(thresholds.REPEATS, len(at)) - 1:
+    if period < 2 or np.count_nonzero(linked) < min(thresholds.REPEATS, len(at)) - 1:
         return None
     if at[-1] - at[0] + 2 * slack < min(len(at) - 1, 2) * period:
         return None
-    if excess_ms[linked].sum() < thresholds.PERIOD_LINKED * excess_ms[could_be].sum():
+    if (excess_ms * linked).sum() < thresholds.PERIOD_LINKED * excess_ms[could_be].sum():
         return None
     on_time = linked.copy()
     on_time[following[linked]] = True

@@ -10,7 +10,7 @@ import numpy as np
 from ..analysis import estimates
 from ..analysis.estimates import Estimate
 from ..analysis.figures import batches_of
-from ..analysis.steps import CAUSES, Activity, Cause, Part, Steps
+from ..analysis.steps import CAUSES, Activity, Cause, Part, StepRows, Steps, rows_among, rows_where
 from ..errors import ProfileError
 from ..model import Device, Flags, Floats, Ints, Run, column
 from . import thresholds
@@ -55,12 +55,13 @@ class Side:
     numbers: Ints
     training_ms: Floats
     interruptions: dict[Activity, Interruption]
-    stalls: list[Flags]  # the steps of each rare stall of training that comes back at a period
+    stalls: list[Flags]  # the steps of each rare, regular stall of training, or after a shift
     parts_ms: dict[Part, Floats]  # waiting for a late peer has that peer's cause
     sees_accelerator: bool
     tells_activities: bool
     training_wait_ms: Floats | None
     evaluation_wait_ms: Floats | None
+    crowded_out_ms: Floats | None  # the part of input in which loading slows the rest
     is_empty: Floats | None  # per batch, 1 or 0
     is_full: Floats | None
     findings: tuple[Finding, ...]
@@ -141,8 +142,9 @@ def side_of(run: Run, diagnosis: Diagnosis, device_id: int | None = None) -> Sid
     device = run.device(diagnosis.worst_device if device_id is None else device_id)
     attribution, team = diagnosis.attribution, diagnosis.lockstep
     rows = attribution.model_rows(device.id)
-    running = diagnosis.after_warm_up[rows]
-    steps = Steps(None, attribution.steps.table.iloc[rows[running]])
+    is_running = diagnosis.after_warm_up[rows]
+    running = rows_where(is_running)
+    steps = StepRows(attribution.steps, rows_among(rows, running), None)
     if not steps.wall_ms > 0:
         raise ProfileError(f"{run.name}: device {device.id} has no steps to compare.")
     parts_ms = {
@@ -152,7 +154,7 @@ def side_of(run: Run, diagnosis: Diagnosis, device_id: int | None = None) -> Sid
     }
     training_ms, parts_ms = _without_tail(steps, parts_ms)
     interruptions: dict[Activity, Interruption] = {
-        activity: _interruption(steps, activity, _time_of(parts_ms, activity), (~running).sum())
+        activity: _interruption(steps, activity, _time_of(parts_ms, activity), (~is_running).sum())
         for activity in dict.fromkeys(part[0] for part in parts_ms if part[0] != "training")
     }
 
@@ -176,13 +178,15 @@ def side_of(run: Run, diagnosis: Diagnosis, device_id: int | None = None) -> Sid
             for finding in diagnosis.losses
             if finding.is_main_model and (in_step or finding.concerns(device.id))
             if finding.activity == "training"
-            and (finding.period or 0) >= thresholds.SHORTEST_EPOCH_STEPS
+            if (finding.period or 0) >= thresholds.SHORTEST_EPOCH_STEPS
+            or finding.pattern == "shift"
         ],
         parts_ms=parts_ms,
         sees_accelerator=steps.sees_accelerator,
         tells_activities=diagnosis.timings[device.id].activities["training"] is not None,
         training_wait_ms=wait_ms,
         evaluation_wait_ms=evaluation_wait_ms,
+        crowded_out_ms=steps.known("crowded_out_ms"),
         is_empty=None if level is None else (level == 0)[known].astype(np.float64),
         is_full=(
             None

@@ -7,8 +7,8 @@ import numpy as np
 from ..analysis.ranks import Grid
 from ..model import Flags, Ints
 from . import thresholds
-from .attribute import COMMUNICATION, INPUT, Team
 from .changes import chance_of_at_least
+from .team import COMMUNICATION, INPUT, Team
 
 
 def straggler_rows(team: Team) -> Ints:

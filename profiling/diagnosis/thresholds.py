@@ -5,6 +5,8 @@ A "share" is of wall time after warm-up; "of step" is against the median step.
 
 # Findings and the verdict
 FINDING_SHARE = 0.05
+# From this share on, a loss is a finding even if no cure would gain much
+SMALL_LOSS_SHARE = 0.08
 HIDDEN_WAIT_SHARE = 0.10  # for a mostly hidden wait, which the driver's readings overcharge
 SEVERE_SHARE = 0.20
 OVERHEAD_SHARE = 0.25  # steady communication, idle time, host work, hand-over, evaluation
@@ -25,6 +27,7 @@ LARGER_BATCH = 1.25  # against the usual one, or a peer's
 
 # An action is offered from this gain on
 GAIN_THAT_MATTERS = 1.05
+GAIN_WORTH_A_RISK = 1.1  # of a loader's setting whose range holds a loss
 
 # Taking a finished batch from a worker process
 LONGEST_HAND_OVER_MS = (2.0, 4.0, 10.0)  # at an empty queue, an unknown one, a half-full one
@@ -58,6 +61,7 @@ USUAL_QUEUE_BATCHES = 8  # where the capacity was not recorded
 LONG_RUN_MS = 600_000
 INCIDENT_WINDOW_MS = 10_000
 LEAST_INCIDENT_MS = 10_000  # lost
+MOST_INCIDENTS = 10
 
 # Several devices
 SAME_TOTAL_TIME = 0.03

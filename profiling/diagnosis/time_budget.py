@@ -5,7 +5,7 @@ A share is of the steps' wall time after warm-up, by the attribution. A loader's
 
 from dataclasses import dataclass
 
-from ..analysis.steps import by_part, steps_by_model
+from ..analysis.steps import by_part, rows_where, steps_by_model
 from ..errors import ProfileError
 from ..model import Device
 from .explain import Diagnosis
@@ -37,12 +37,13 @@ def time_budget(
     input_ms = steps.activity_parts.get(("training", "input"))
     for model in models:
         rows = attribution.model_rows(device.id, model)
-        running = diagnosis.after_warm_up[rows]
+        running = rows_where(diagnosis.after_warm_up[rows])
+        span_ms = steps.span_ms[rows][running]
         for part, time_ms in by_part(attribution.parts(device.id, model)[1]).items():
             part_ms[part] = part_ms.get(part, 0.0) + float(time_ms[running].sum())
-        wall_ms += float(steps.span_ms[rows[running]].sum())
-        own_input_ms += 0.0 if input_ms is None else float(input_ms[rows[running]].sum())
-        count += int(running.sum())
+        wall_ms += float(span_ms.sum())
+        own_input_ms += 0.0 if input_ms is None else float(input_ms[rows][running].sum())
+        count += len(span_ms)
     if not wall_ms:
         return TimeBudget(shares={}, own_input_share=None, step_ms=None, samples_per_second=None)
 
@@ -60,8 +61,12 @@ def time_budget(
 
 def _pace(diagnosis: Diagnosis, device: Device) -> tuple[float, float | None] | None:
     """As a comparison and a review give them."""
+    run = diagnosis.run
+    counts_samples = run.notes.samples_per_step or "samples" in diagnosis.attribution.steps.table
     try:
-        own, job = side_of(diagnosis.run, diagnosis, device.id), side_of(diagnosis.run, diagnosis)
+        job = own = side_of(run, diagnosis, device.id)
+        if counts_samples and device.id != diagnosis.worst_device:
+            job = side_of(run, diagnosis)
     except ProfileError:
         return None
     return own.mean_step_ms, job.samples_per_second

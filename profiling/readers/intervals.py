@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..model import Ints
+from ..model import Flags, Ints
 
 NS_PER_MS = 1e6
 
@@ -15,7 +15,7 @@ def _none() -> Ints:
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """Sorted and disjoint. Build them with `merged`, `union` or a `Collector`."""
+    """In any order, unless they come from `merged`, `union`, `without` or a `Collector`."""
 
     start_ns: Ints = field(default_factory=_none)
     end_ns: Ints = field(default_factory=_none)
@@ -23,8 +23,34 @@ class Intervals:
     def __len__(self) -> int:
         return len(self.start_ns)
 
+    def __getitem__(self, rows: Flags | Ints) -> "Intervals":
+        return Intervals(self.start_ns[rows], self.end_ns[rows])
+
+    def __add__(self, other: "Intervals") -> "Intervals":
+        return Intervals(
+            np.append(self.start_ns, other.start_ns), np.append(self.end_ns, other.end_ns)
+        )
+
+    def holds(self, stamps_ns: Ints) -> Flags:
+        return self._merged().overlap_ns(stamps_ns - 1, stamps_ns) > 0
+
+    def within(self, windows: "Intervals") -> Ints:
+        """How much of each window these cover. The windows are in time order."""
+        # Most intervals are rare, and so are the windows that they touch.
+        first = np.searchsorted(windows.end_ns, self.start_ns)
+        counts = np.maximum(np.searchsorted(windows.start_ns, self.end_ns) - first, 0)
+        if counts.sum() > len(windows):
+            return self._merged().overlap_ns(windows.start_ns, windows.end_ns)
+        rows = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        covered_ns = np.zeros(len(windows), np.int64)
+        covered_ns[rows] = self._merged().overlap_ns(windows.start_ns[rows], windows.end_ns[rows])
+        return covered_ns
+
+    def _merged(self) -> "Intervals":
+        return merged(self.start_ns, np.maximum(self.end_ns, self.start_ns))
+
     def overlap_ns(self, start_ns: Ints, end_ns: Ints) -> Ints:
-        """How much of each given interval this set covers."""
+        """How much of each given interval these cover. They must be sorted and disjoint."""
         if not len(self):
             return np.zeros(len(start_ns), dtype=np.int64)
         covered_ns = self.end_ns - self.start_ns

@@ -13,7 +13,6 @@ from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -29,7 +28,6 @@ _WAL, _JOURNAL = "-wal", "-journal"
 _WAL_HEADER_BYTES, _FRAME_HEADER_BYTES = 32, 24
 # Beyond this, the difference of two values could overflow an int64.
 _LARGEST_NUMBER = 2**62
-_INTEGERS = msgspec.json.Decoder(list[int])
 
 
 def database_files(folder: Folder, relative_path: str) -> tuple[File, ...]:
@@ -120,9 +118,8 @@ class Database:
             arrays = (f"json_group_array({_quoted(name)})" for name in likely)
             texts = self.connection.execute(_select(table, arrays)).fetchone() if likely else ()
             for name, text in zip(likely, texts, strict=True):
-                with suppress(msgspec.DecodeError):
-                    integers = _INTEGERS.decode(text)
-                    found[name] = np.fromiter(integers, np.int64, len(integers))
+                if text.encode().translate(None, b"0123456789-,") == b"[]":
+                    found[name] = np.fromstring(text[1:-1], np.int64, sep=",")
         return found
 
     @contextmanager

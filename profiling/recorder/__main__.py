@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .files import Options
+from .files import DEFAULT_MOST_MB, Options
 from .launch import run_recorded
 
 
@@ -24,6 +24,7 @@ def main() -> None:
     add("--group-readable", action="store_true", help="let your group read the recording")
     add("--seconds", type=float, metavar="N", help="record this much training; the job goes on")
     add("--trace", action="store_true", help="also trace a few steps with PyTorch's profiler")
+    add("--max-mb", type=float, default=DEFAULT_MOST_MB, metavar="N", help="on disk, for each rank")
     add("command", nargs=argparse.REMAINDER, help="such as: python train.py")
     given = parser.parse_args()
     command = given.command[1:] if given.command[:1] == ["--"] else given.command
@@ -36,6 +37,7 @@ def main() -> None:
         not given.no_source,
         given.seconds,
         given.trace,
+        given.max_mb,
     )
     try:
         run_recorded(command, options)

@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
-from .files import UNKNOWN, Journal, reraise_if_signalled
+from .files import UNKNOWN, reraise_if_signalled
+from .journal import Journal
 
 _MAX_MEMBERS, _MAX_DEPTH, _MAX_KEY_CHARACTERS = 12, 3, 40
 _MAX_FORMS, _MAX_SHAPES = 1000, 4096
@@ -67,11 +68,14 @@ class Shapes:
             if self._journal.is_behind:
                 return UNKNOWN
             if len(self._ids) > _MAX_SHAPES:
-                self._ids = {(): UNKNOWN}
+                self.forget()
             number = self._ids[shape] = next(self._numbers)
             members = [[_key(path), _type_name(dtype), list(dims)] for path, dtype, dims in shape]
             self._journal.define("shapes", rows=[[number, members]])
         return number
+
+    def forget(self) -> None:
+        self._ids = {(): UNKNOWN}
 
 
 def _add_members(value: Any, path: tuple[object, ...], members: list[Any]) -> None:

@@ -145,9 +145,10 @@ def mark_stopped(start: Path, job: Job) -> None:
 
 
 def withdraw(file: Path, job: Job) -> None:
-    """Removes a start that holds nothing but this process's own file."""
-    own = {file, file.with_name(_claim_name(job)), file.with_name(_LAUNCH_NAME)}
+    """Removes a start that holds nothing but this process's own files."""
+    own = {file.with_name(_claim_name(job)), file.with_name(_LAUNCH_NAME)}
     with suppress(OSError):
+        own.update(file.parent.glob(f"{file.stem}.*"))
         if set(file.parent.iterdir()) == own:
             for path in own:
                 path.unlink()

@@ -40,6 +40,8 @@ def run_recorded(command: Sequence[str], options: Options) -> NoReturn:
             raise ValueError(f"--fetch {name}: give a name such as get_batch or data.get_batch.")
     if options.seconds is not None and not 0 < options.seconds < math.inf:
         raise ValueError(f"--seconds {options.seconds:g}: give a number above 0.")
+    if not 1 <= options.most_mb < math.inf:
+        raise ValueError(f"--max-mb {options.most_mb:g}: give a number of 1 or more.")
     folder = options.folder.expanduser().absolute()
     options = options._replace(folder=folder, launch=secrets.token_hex(8))
     environment, watcher = recording_environment(options), Watcher(options)

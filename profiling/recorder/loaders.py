@@ -39,6 +39,7 @@ class Loader:
         self.recording: Recording | None = None
         self.id = -1
         self.in_epoch = False
+        self.epochs = 0  # that have begun
         self.library: Library | None = None
         self.facts: Facts = {}
         self.front: Facts | None = None  # what a loader that reads ahead from this one adds

@@ -16,10 +16,9 @@ from typing import Any
 from . import job, origins, pace, resources, system, trial
 from .batches import Shapes
 from .files import (
+    DEFINED_FOR_US,
     SAVING,
-    SIDE_NAME,
     UNKNOWN,
-    Journal,
     Options,
     format_header,
     reraise_if_signalled,
@@ -27,10 +26,13 @@ from .files import (
 )
 from .gc_pauses import GcPauses
 from .gpu.watch import GpuWatch
+from .journal import Journal
 from .lanes import Lane
 from .library import LIBRARIES, Facts
 from .loaders import REGISTRY, Loader
+from .mailbox import Mailbox
 from .provenance import provenance
+from .rank_files import RankFiles
 from .sampler import Frames
 from .stack_tree import Stack, StackTree, stack_of
 from .start_up import StartUp
@@ -38,7 +40,6 @@ from .tracing import TRACER
 from .usage import Reports, Usage
 from .worker_threads import HANG_US, Stacks, WorkerThreads
 
-WRITE_EVERY_S = 0.5
 OPEN_WAIT_S = 2.0
 EXIT_WAIT_S = 5.0
 WARN_OF_NO_FETCH_AT_BEAT = 16
@@ -68,6 +69,7 @@ class Recording:
         self.journal.frame_of = self.tree.frame_of
         self.threads = WorkerThreads(self.journal, self.tree)
         self.workers: dict[int, tuple[Any, int, int]] = {}  # by pid: its Popen, loader and number
+        self.mailbox = Mailbox(options.launch)
         self.loaders: list[Loader] = []
         self.optimizers: dict[int, int] = {}
         self.loop: Lane | None = None
@@ -78,7 +80,7 @@ class Recording:
         self._start_up: list[tuple[int, int, Stack]] = start_up.samples[:]
         self._start_up_samples = self.journal.rows("samples", 6, pid=os.getpid())
         self._samples = self.journal.rows("samples", 6, pid=os.getpid())
-        self._pace = pace.Pace(self.dense_until_us)
+        self._pace = pace.Pace(self.dense_until_us, options.may_be_dense)
         self._loop_frame = UNKNOWN
         self._reports = Reports(begun_us, self.dense_until_us)
         self._usage = Usage(self.journal)
@@ -87,6 +89,8 @@ class Recording:
         self._begun_us = begun_us
         self._waiting_us = self._limits_due_us = 0
         self._start: Path | None = None
+        self._files: RankFiles | None = None
+        self._defined_us = begun_us
         for event, start_ns, end_ns, details in list(start_up.spans):
             self.journal.add_span(event, start_ns, end_ns, **details)
 
@@ -94,9 +98,13 @@ class Recording:
     def has_run_out(self) -> bool:
         return bool(self.stop_us and self.journal.now_us() >= self.stop_us)
 
+    @property
+    def path(self) -> Path | None:
+        return None if self._files is None else self._files.path
+
     def begin(self) -> None:
-        self.journal.start(self._create_file, self._report, WRITE_EVERY_S)
-        self.journal.has_path.wait(OPEN_WAIT_S)  # so that workers can append to it themselves
+        self.journal.start(self._create_files, self._report)
+        self.journal.has_output.wait(OPEN_WAIT_S)  # so that a start that fails at once has a file
         self._gc_pauses.start()
 
     def add_loader(self, loader: Loader, facts: Facts) -> None:
@@ -105,12 +113,9 @@ class Recording:
             loader.busy_us = loader.running_us = loader.batches = 0
             self.loaders.append(loader)
             self._look_at_gpu()  # before the first fetch, which may take long
-            if origins.is_users(loader.origin.file, ""):
-                self.tree.keep_source(loader.origin.file, loader.origin.line)
         if facts != loader.facts:
             loader.facts = facts
-            site = {"name": loader.name, "file": loader.origin.file, "line": loader.origin.line}
-            self.journal.define("loader", id=loader.id, **site, **facts)
+            self._define_loader(loader)
 
     def add_update(self, optimizer: object) -> None:
         number = self.optimizers.get(id(optimizer))
@@ -127,7 +132,7 @@ class Recording:
 
     def trace_step(self) -> None:
         """Between two steps, on the loop's thread."""
-        TRACER.between_steps(self.journal, self.options, self.job.rank or 0)
+        TRACER.between_steps(self.journal, self.options, self.path, self.job.rank or 0)
 
     def look_around(self, innermost: FrameType) -> None:
         """Notes what only the loop's thread can tell. It is due at ever fewer of the beats."""
@@ -174,6 +179,7 @@ class Recording:
         self._loop_frame = node.id
         self._samples.add([at_us, weight_us, node.id, loader, flags, node.site])
         self.threads.take(others, at_us, weight_us)
+        self._usage.gauge.read_if_due(at_us, self._pace.is_settled(at_us))
 
     def leave_to_parent(self) -> None:
         self._gc_pauses.stop()
@@ -189,8 +195,15 @@ class Recording:
     def withdraw_if_only_a_look(self) -> None:
         """A script may read some batches before it knows its rank, or before it starts ranks."""
         self.finish()
-        if not self.optimizers and self.job.rank is None and self.journal.path is not None:
-            job.withdraw(self.journal.path, self.job)
+        if not self.optimizers and self.job.rank is None and self.path is not None:
+            job.withdraw(self.path, self.job)
+
+    def _define_loader(self, loader: Loader) -> None:
+        file, line = loader.origin.file, loader.origin.line
+        site = {"name": loader.name, "file": file, "line": line}
+        self.journal.define("loader", id=loader.id, **site, **loader.facts)
+        if origins.is_users(file, ""):
+            self.tree.keep_source(file, line)
 
     def _look_at_gpu(self) -> None:
         framework = self.noted.get("framework") or self._framework()
@@ -207,9 +220,8 @@ class Recording:
             return threading.main_thread()
         return lane.thread
 
-    def _create_file(self) -> Path:
+    def _create_files(self) -> RankFiles:
         self._start = job.claim_start(self.options, self.job)
-        path = self._start / SIDE_NAME.format(rank=self.job.rank or 0)
         what = job.what_was_run()
         header = {
             "started_ns": self.started_ns,
@@ -222,22 +234,31 @@ class Recording:
             "source": self.options.source,
             "launch": self.options.launch,
         }
-        self.options.create(path, format_header(header))
-        return path
+        rank, first_line = self.job.rank or 0, format_header(header)
+        self._files = RankFiles(self.options, self._start, rank, first_line, self.mailbox)
+        return self._files
 
     def _on_fault(self, error: BaseException) -> None:
         self._gc_pauses.stop()
+        self.mailbox.remove()
         if isinstance(error, OSError) and self._start is not None:
             job.mark_stopped(self._start, self.job)
         folder, reason = self.options.folder, getattr(error, "strerror", None) or repr(error)
         warn_once(f"write {folder}", f"recording into {folder} has stopped ({reason}).")
 
-    def _report(self) -> None:
+    def _report(self) -> float:
         now_us, is_first = self.journal.now_us(), not self._facts
-        if self.has_run_out and self.journal.is_open:
+        is_full = self._files is not None and self._files.used_share >= 1
+        if (self.has_run_out or is_full) and self.journal.is_open:
             self._gc_pauses.stop()
-            self.journal.close(0, event="end", at_us=now_us, reason="seconds")
-            return
+            reason = "size" if is_full else "seconds"
+            self.journal.close(0, event="end", at_us=now_us, reason=reason)
+            if is_full:
+                text = f"recording into {self.options.folder} has reached its size, and stopped."
+                warn_once("size", text)
+            return 0
+        if now_us - self._defined_us >= DEFINED_FOR_US:
+            self._define_anew(now_us)
         self._report_start_up()
         REGISTRY.release_unused()
         for start_ns, end_ns in self._gc_pauses.take():
@@ -249,11 +270,22 @@ class Recording:
         self.threads.watch_others(loop)
         span = self._reports.due(now_us, not self.journal.is_open)
         if span is not None or is_first:
-            self._usage.report(span, loop.native_id or 0, self.loaders[:])
+            is_settled = self._pace.is_settled(now_us)
+            self._usage.report(span, loop.native_id or 0, self.loaders[:], is_settled)
         if span is not None:
             self.threads.report(span)
         self.journal.number_stacks()
         self.tree.write_source()
+        rest_s = self._pace.write_every_s(now_us)
+        return min(rest_s, max(self.stop_us - now_us, 0) / 1e6) if self.stop_us else rest_s
+
+    def _define_anew(self, now_us: int) -> None:
+        self._defined_us = now_us
+        self.journal.define("facts", **self._facts)
+        self.shapes.forget()
+        self.tree.forget()
+        for loader in self.loaders[:]:
+            self._define_loader(loader)
 
     def _report_start_up(self) -> None:
         samples, self._start_up = self._start_up, []

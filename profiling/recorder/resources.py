@@ -16,24 +16,34 @@ if sys.platform != "win32":
 PROC = Path("/proc")
 SHARED_MEMORY = Path("/dev/shm")
 # The kernel walks every page for private memory, so it is read in this share of the time at most.
-_PRIVATE_TIME_SHARE = 0.002
+_PRIVATE_TIME_SHARE, _SETTLED_PRIVATE_TIME_SHARE = 0.002, 0.0001
+# Memory that grows this fast may end the process before the next reading is due.
+_FAST_GROWTH = 1.25
+# A reading holds up a new worker's page faults, and a job with short epochs starts many of them.
+_RESTART_UNREAD_S = 3.0
 
 
 class ProcessResources:
-    def __init__(self) -> None:
-        self._private_due_s = 0.0
+    def __init__(self, is_restart: bool = False) -> None:
+        self._private_due_s = time.monotonic() + _RESTART_UNREAD_S if is_restart else 0.0
+        self._last_private_kib = 0
 
-    def in_use(self) -> dict[str, int | None]:
-        return {"private_bytes": self._private_bytes(), "open_files": _open_files()}
+    def in_use(self, is_settled: bool) -> dict[str, int | None]:
+        return {"private_bytes": self._private_bytes(is_settled), "open_files": _open_files()}
 
-    def _private_bytes(self) -> int | None:
+    def _private_bytes(self, is_settled: bool) -> int | None:
         began_s, cpu_s = time.monotonic(), time.process_time()
         if began_s < self._private_due_s:
             return None
         sizes_kib = re.findall(r"^Private_\w+:\s*(\d+)", _text("self/smaps_rollup"), re.MULTILINE)
         took_s = min(time.monotonic() - began_s, time.process_time() - cpu_s)
-        self._private_due_s = began_s + took_s / _PRIVATE_TIME_SHARE
-        return 1024 * sum(map(int, sizes_kib)) if sizes_kib else None
+        private_kib = sum(map(int, sizes_kib))
+        if is_settled:
+            self._private_due_s = began_s + took_s / _SETTLED_PRIVATE_TIME_SHARE
+        elif private_kib <= _FAST_GROWTH * self._last_private_kib:
+            self._private_due_s = began_s + took_s / _PRIVATE_TIME_SHARE
+        self._last_private_kib = private_kib
+        return 1024 * private_kib if sizes_kib else None
 
 
 def machine_facts() -> dict[str, object]:

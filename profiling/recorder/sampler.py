@@ -27,7 +27,7 @@ _SHORTEST_SWITCH_US = 20
 _TIMER_SLACK_US = 50  # Linux adds this to each sleep
 _USUAL_WAKES = 3  # of a sample: from its sleep, to ask for the lock, and to take it
 _WAKES_PER_WAIT, _REMEMBERED_WAITS = 4, 16
-_RIVALS_EVERY_US = _QUEUEING_EVERY_US = 500_000
+_RIVALS_EVERY_US, _QUEUEING_EVERY_US = 500_000, 8_000_000
 # Threads compete if all but the busiest use this much. Where that is unknown, if they are many.
 _RIVALS_CORES, _RIVALS_FROM_THREADS = 0.25, 5
 
@@ -185,11 +185,11 @@ class _Suspensions:
         self._queued_us, self._queueing_read_us = clock.queued_us(), clock.now_us()
 
     def stood_still(self, due_us: int, at_us: int, wake_ups: int) -> bool:
-        if at_us - self._queueing_read_us < _QUEUEING_EVERY_US:
+        late_us = at_us - due_us
+        if late_us < SUSPENDED_FROM_US and at_us - self._queueing_read_us < _QUEUEING_EVERY_US:
             return False
         queued_us, self._queued_us = self._queued_us, self._clock.queued_us()
         self._queueing_read_us = at_us
-        late_us = at_us - due_us
         unexplained_us = late_us - (self._queued_us - queued_us)
         if unexplained_us < max(SUSPENDED_FROM_US, late_us / 2):
             return False

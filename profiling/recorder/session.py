@@ -58,7 +58,7 @@ class State:
         with self._lock:
             found = self.recordings.get(folder)
             if found is not None and not found.has_run_out:
-                path, is_new = found.journal.path, loader and loader.recording is not found
+                path, is_new = found.path, loader and loader.recording is not found
                 if rank.rank is not None and rank[:2] != found.job[:2]:
                     found.withdraw_if_only_a_look()
                     found = None

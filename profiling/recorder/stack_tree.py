@@ -17,7 +17,8 @@ from types import CodeType, FrameType, FunctionType, TracebackType
 from typing import Any, TypeVar, cast
 
 from . import origins
-from .files import UNKNOWN, Journal
+from .files import UNKNOWN
+from .journal import Journal
 from .library import LIBRARIES
 from .redaction import blank_source
 from .sites import Site, site_at
@@ -123,6 +124,12 @@ class StackTree:
 
     def frame_of(self, stack: Stack) -> int:
         return self.node_of(stack).id
+
+    def forget(self) -> None:
+        """Each stack and line of source is written again when it is next seen."""
+        with self._lock:
+            self._forget_stacks()
+            self._written_source = set()
 
     def keep_source(self, file: str, line: int) -> None:
         if self._keeps_source:

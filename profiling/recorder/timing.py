@@ -92,6 +92,7 @@ def begin_epoch(
         return begin(iterable), None
     recording, outer, in_wrapper = loader.recording, lane.inside, lane.in_wrapper
     loader.worker_numbers, loader.in_epoch = itertools.count(), True
+    loader.epochs += 1
     start_ns = lane.start_ns = perf_counter_ns()
     lane.inside, lane.in_wrapper = loader, False
     try:

@@ -13,7 +13,8 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
 
-from .files import TRACE_NAME, Journal, Options, reraise_if_signalled, warn_once
+from .files import TRACE_NAME, Options, reraise_if_signalled, warn_once
+from .journal import Journal
 
 # Counted in steps, not seconds, so that all ranks trace the same ones.
 _FIRST_STEP, _WARM_UP_STEPS, _TRACED_STEPS = 20, 1, 6
@@ -47,14 +48,16 @@ class Tracer:
     def after_update(self) -> None:
         self._has_updated = True
 
-    def between_steps(self, journal: Journal, options: Options, rank: int) -> None:
+    def between_steps(
+        self, journal: Journal, options: Options, beside: Path | None, rank: int
+    ) -> None:
         """A step ends at the first such call after an update."""
         if self._is_over or not self._has_updated or "torch.profiler" not in sys.modules:
             return
         self._has_updated, self._journal = False, journal
         self._steps += 1
-        if self._steps == _FIRST_STEP and journal.path is not None:
-            self._start(journal.path.with_name(TRACE_NAME.format(rank=rank)), options)
+        if self._steps == _FIRST_STEP and beside is not None:
+            self._start(beside.with_name(TRACE_NAME.format(rank=rank)), options)
         elif self._profiler is not None:
             with self._own_call():
                 self._profiler.step()

@@ -7,7 +7,8 @@ import time
 from typing import Any
 
 from . import resources, system
-from .files import Journal
+from .gauge import Gauge
+from .journal import Journal
 from .loaders import Loader
 
 _EARLY_REPORT_US, _LATE_REPORT_US = 950_000, 5_000_000
@@ -31,11 +32,14 @@ class Reports:
 
 class Usage:
     def __init__(self, journal: Journal) -> None:
+        self.gauge = Gauge()
         self._journal = journal
         self._totals: dict[Any, Any] = {}
         self._resources = resources.ProcessResources()
 
-    def report(self, span: Span | None, loop_id: int, loaders: list[Loader]) -> None:
+    def report(
+        self, span: Span | None, loop_id: int, loaders: list[Loader], is_settled: bool
+    ) -> None:
         """Without a span, only notes where the counters stand."""
         grown = self._growth
         used, ticks = system.host_ticks() or (None, None)
@@ -44,6 +48,7 @@ class Usage:
             "running_us": grown("running", time.process_time_ns() // 1000),
             "throttled_us": grown("throttled", system.throttled_us()),
             "host_cpu_share": round(used / ticks, 3) if ticks and used is not None else None,
+            "gauge_ns": self.gauge.take_mean_ns(),
             "memory_bytes": system.memory_bytes(),
             "read_bytes": grown("read", system.read_bytes()),
             "shared_memory_used_bytes": resources.shared_memory_used_bytes(),
@@ -52,7 +57,7 @@ class Usage:
         on_core, queued = grown((loop_id, "on core"), on_core), grown((loop_id, "queued"), queued)
         if span is None:
             return
-        in_use = self._resources.in_use()
+        in_use = self._resources.in_use(is_settled)
         of_loop = {"loop_running_us": on_core, "loop_queued_us": queued}
         self._journal.add("usage", **span, **usage, **in_use, **of_loop)
         for loader in loaders:

@@ -12,9 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from .files import SIDE_NAME, Options, append, format_lines
+from . import mailbox
+from .files import LINES_NAME, SIDE_NAME, Options, append, format_lines
 
 _LOOK_EVERY_S = 2.0
+_LIST_EVERY_S = 60.0  # once it knows ranks: the folder of a large job holds many files
 _DYING_S = 1.0  # a process closes its files a moment before it is gone
 _TAIL_BYTES = 2**20
 _NOTHING_RECORDED = (
@@ -64,7 +66,11 @@ class Watcher:
             os.write(2, os.fsencode(text))
 
     def _watch(self, pipe: int) -> None:
+        listed_s = time.monotonic()
         while not select.select([pipe], [], [], _LOOK_EVERY_S)[0]:
+            if not self._running or time.monotonic() - listed_s >= _LIST_EVERY_S:
+                self._find_ranks()
+                listed_s = time.monotonic()
             self._mark_killed_ranks()
             if not _is_running(self._command_pid):
                 # What the command left in the background holds the pipe. Whoever reads its
@@ -74,31 +80,36 @@ class Watcher:
         if os.read(pipe, 1):  # the command could not be started
             return
         self.warn_if_nothing_was_recorded()
+        self._find_ranks()
         deadline_s = time.monotonic() + _DYING_S
         self._mark_killed_ranks()
         while self._running and time.monotonic() < deadline_s:
             time.sleep(0.01)
             self._mark_killed_ranks()
 
-    def _mark_killed_ranks(self) -> None:
+    def _find_ranks(self) -> None:
         for path in self._files() - self._known:
             with suppress(OSError, ValueError), path.open("rb") as file:
                 header = json.loads(file.readline())
                 self._known.add(path)
                 if (header.get("launch"), header.get("host")) == self._identity():
                     self._running[path] = header
+
+    def _mark_killed_ranks(self) -> None:
         for path, header in list(self._running.items()):
             if not _is_running(header["pid"]):
                 del self._running[path]
                 with suppress(OSError):
-                    _mark_if_it_has_no_end(path, header)
+                    mailbox.remove_left_over(self._options.launch, header["pid"])
+                    _mark_if_it_has_no_end(path, header, self._options)
 
     def _identity(self) -> tuple[str | None, str]:
         return self._options.launch, socket.gethostname()
 
     def _files(self) -> set[Path]:
         with suppress(OSError):
-            return set(self._options.folder.glob("start-*/" + SIDE_NAME.format(rank="*")))
+            found = self._options.folder.glob("start-*/" + SIDE_NAME.format(rank="*"))
+            return {path for path in found if len(path.suffixes) == 1}
         return set()
 
 
@@ -112,13 +123,25 @@ def _is_running(pid: int) -> bool:
     return True
 
 
-def _mark_if_it_has_no_end(path: Path, header: dict[str, Any]) -> None:
+def _mark_if_it_has_no_end(path: Path, header: dict[str, Any], options: Options) -> None:
     if path.with_name(f".rank-{header['rank'] or 0}.stopped").exists():
         return  # it could no longer write, so how it ended is unknown
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+    later = sorted(path.parent.glob(f"{path.stem}.lines-*.jsonl"), key=_number_of)
+    last = later[-1] if later else path
+    with last.open("rb") as file:
+        file.seek(max(0, last.stat().st_size - _TAIL_BYTES))
         tail = file.read()
-    if b'{"event":"end",' not in tail:
-        at_us = (time.time_ns() - header["started_ns"]) // 1000
-        end = format_lines([{"event": "end", "at_us": at_us, "reason": "killed"}])
-        append(path, end if tail.endswith(b"\n") else b"\n" + end)
+    if b'{"event":"end",' in tail:
+        return
+    at_us = (time.time_ns() - header["started_ns"]) // 1000
+    end = format_lines([{"event": "end", "at_us": at_us, "reason": "killed"}])
+    try:
+        append(last, end if tail.endswith(b"\n") else b"\n" + end)
+    except OSError:  # the disk cannot append
+        number = _number_of(last) + 1 if later else 1
+        name = LINES_NAME.format(rank=header["rank"] or 0, number=number)
+        options.create(path.with_name(name), end)
+
+
+def _number_of(lines: Path) -> int:
+    return int(lines.stem.rpartition("-")[2])

@@ -15,8 +15,10 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from . import resources, system
-from .files import THREAD_NAME, UNKNOWN, Journal
+from .files import DEFINED_FOR_US, THREAD_NAME, UNKNOWN
+from .journal import Journal
 from .library import LIBRARIES
+from .mailbox import Sender
 from .pace import Pace
 from .sampler import Frames
 from .stack_tree import Stack, StackTree, stack_of
@@ -24,7 +26,6 @@ from .start_up import StartUp
 from .usage import Reports
 from .worker_threads import HANG_US, Stacks, WorkerThreads
 
-WRITE_EVERY_S = 0.5
 EXIT_WAIT_S = 1.0
 _NOTABLE_MEMORY_GROWTH = 1.1
 _FEEDER_NAME = "QueueFeederThread"
@@ -43,20 +44,21 @@ class Assignment(NamedTuple):
     loader: int
     worker: int
     workers: int
+    is_restart: bool
     times_batches: bool
     keeps_source: bool
     dense_until_us: int
+    may_be_dense: bool
     stop_us: int | None
 
 
 class WorkerProcess:
-    """Records the process that it is made in, into its rank's file."""
+    """Records the process that it is made in, into its rank's mailbox."""
 
     def __init__(self, assignment: Assignment, top: CodeType, start_up: StartUp | None) -> None:
         origin_ns = assignment.origin_ns
         if sys.platform != "linux":  # where each process may count from its own start
             origin_ns = time.perf_counter_ns() - (time.time_ns() - assignment.started_ns)
-        # The rank has the same disk, and gives the one warning.
         self.journal = Journal(origin_ns, lambda error: None)
         self._tree = StackTree(self.journal, assignment.keeps_source, top)
         self._threads = WorkerThreads(self.journal, self._tree, is_worker=True)
@@ -65,8 +67,8 @@ class WorkerProcess:
         self._who = {"pid": os.getpid(), "loader": assignment.loader, "worker": assignment.worker}
         self._main = threading.current_thread()
         self._reports = Reports(self.journal.now_us(), assignment.dense_until_us)
-        self._pace = Pace(assignment.dense_until_us)
-        self._resources = resources.ProcessResources()
+        self._pace = Pace(assignment.dense_until_us, assignment.may_be_dense, assignment.workers)
+        self._resources = resources.ProcessResources(assignment.is_restart)
         self._totals: Counter[str] = Counter()
         self._reported: Counter[str] = Counter(read_bytes=system.read_bytes() or 0)
         self._schedules: dict[int, tuple[int, int]] = {}
@@ -81,7 +83,8 @@ class WorkerProcess:
         # A spawned worker has imported the script and unpickled the dataset by now.
         self._start_up = [] if start_up is None else start_up.samples[:]
         self._start_up_rows = self.journal.rows("worker_samples", 5, **self._who)
-        self.journal.start(lambda: Path(assignment.path), self._report, WRITE_EVERY_S)
+        self._defined_us = self.journal.now_us()
+        self.journal.start(lambda: Sender(Path(assignment.path)), self._report)
 
     def watch(self, thread: threading.Thread, is_worker: bool) -> None:
         target = getattr(thread, "_target", None)
@@ -125,9 +128,7 @@ class WorkerProcess:
 
     def period_us(self, now_ns: int) -> int:
         began, now_us = self._batch_began, self.journal.moment_us(now_ns)
-        period_us = self._pace.period_us(now_us, self._totals["batches"], began and began[0])
-        # However many workers there are, together they take as many samples as four.
-        return period_us * max(1, self._assignment.workers // 4)
+        return self._pace.period_us(now_us, self._totals["batches"], began and began[0])
 
     def look(self, frames: Frames) -> _Seen:
         in_batch, feeder = self._batch_began is not None, self._feeder
@@ -157,13 +158,20 @@ class WorkerProcess:
             at_us, node = self.journal.moment_us(at_ns), self._tree.node_of(stack)
             self._start_up_rows.add([at_us, weight_us, node.id, UNKNOWN, node.site])
 
-    def _report(self) -> None:
-        stop_us = self._assignment.stop_us
-        if stop_us is not None and self.journal.now_us() >= stop_us and self.journal.is_open:
+    def _report(self) -> float:
+        now_us, stop_us = self.journal.now_us(), self._assignment.stop_us
+        if stop_us is not None and now_us >= stop_us and self.journal.is_open:
             self.journal.close(0)
-            return
+            return 0
+        if now_us - self._defined_us >= DEFINED_FOR_US:
+            self._defined_us = now_us
+            self._tree.forget()
         self._report_start_up()
         self._tree.write_source()
+        self._report_times()
+        return self._pace.write_every_s(now_us)
+
+    def _report_times(self) -> None:
         memory_bytes = system.memory_bytes()
         has_grown = (memory_bytes or 0) > self._memory_bytes * _NOTABLE_MEMORY_GROWTH
         span = self._reports.due(self.journal.now_us(), has_grown or not self.journal.is_open)
@@ -191,7 +199,10 @@ class WorkerProcess:
         if memory_bytes is None:
             del times["read_bytes"]
         keys = {**self._who, **span, **times, **stuck, "memory_bytes": memory_bytes}
-        self.journal.add("worker_time", **keys, **self._resources.in_use())
+        in_use = {}
+        if self.journal.is_open:  # the loop waits for this process to end
+            in_use = self._resources.in_use(self._pace.is_settled(span["end_us"]))
+        self.journal.add("worker_time", **keys, **in_use)
 
     def _other_threads(self) -> dict[str, int]:
         """The feeder's time, and that of the threads which the dataset or its libraries started."""

@@ -92,15 +92,17 @@ def _assign(process: Any) -> Assignment | None:
         return None
     journal = recording.journal
     assignment = Assignment(
-        path=str(journal.path_for_workers()) if journal.is_open else "",
+        path=str(recording.mailbox.address()) if journal.is_open else "",
         origin_ns=journal.origin_ns,
         started_ns=recording.started_ns,
         loader=loader.id,
         worker=loader.next_worker(),
         workers=loader.facts.get("workers") or 1,
+        is_restart=loader.epochs > 1,
         times_batches=_times_batches(loader),
         keeps_source=recording.options.source,
         dense_until_us=recording.dense_until_us,
+        may_be_dense=recording.options.may_be_dense,
         stop_us=recording.stop_us,
     )
     process._target = functools.partial(_RunWorker(), tuple(assignment), target)

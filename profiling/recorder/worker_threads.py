@@ -8,7 +8,8 @@ from collections import Counter
 from typing import Any
 
 from . import system
-from .files import THREAD_NAME, UNKNOWN, Journal, Rows
+from .files import THREAD_NAME, UNKNOWN
+from .journal import Journal, Rows
 from .sampler import Frames
 from .stack_tree import Stack, StackTree, stack_of
 

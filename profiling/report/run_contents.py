@@ -13,10 +13,12 @@ from ..analysis.slowest import long_gaps, slowest_steps
 from ..analysis.steps import StepRange, Steps, main_steps, steps_by_model
 from ..charts import captions, key_figures, listings, rank_charts, wait_charts
 from ..charts.bars import Bar, time_bars, worker_bar
+from ..charts.clock import add_time_axis, clock_of
 from ..charts.operator_graph import pipeline_chart
+from ..charts.outline_chart import outline_chart
 from ..charts.time_charts import split_of, time_chart
 from ..charts.what_if import what_if_of
-from ..diagnosis import Diagnosis, Finding, diagnose
+from ..diagnosis import Diagnosis, Finding, Incident, diagnose
 from ..diagnosis.time_budget import TimeBudget, time_budget
 from ..errors import ProfileError
 from ..model import Device, Run
@@ -38,6 +40,7 @@ def run_document(
     device: Device | None = None,
     model: int | None = None,
     step_range: StepRange | None = None,
+    incidents: Sequence[Incident] | None = None,
 ) -> Document:
     """`whole` is the diagnosis of all steps. The device and model default to the finding's."""
     diagnosis = whole if step_range is None else diagnose(run, step_range)
@@ -55,6 +58,7 @@ def run_document(
     ]
     split = split_of(whole, device.id, steps).between(step_range) if steps else None
 
+    incidents = whole.incidents if incidents is None else incidents
     top = diagnosis.top
     others = [finding for finding in diagnosis.findings if finding is not top]
     lesser_model = None if steps is None or steps is main_steps(device) else steps.model
@@ -70,10 +74,14 @@ def run_document(
         ),
         *map(_bar_section, time_bars(diagnosis, device)),
         Section(
+            title="The whole run",
+            charts=[] if run.outline is None else [outline_chart(run.outline, incidents)],
+        ),
+        Section(
             title="Incidents",
             points=[
                 f"{wording.incident_title(incident)} {wording.incident_reason(incident)}".strip()
-                for incident in whole.incidents
+                for incident in incidents
             ],
         ),
         Section(title="Other findings" if top else "Findings", cards=finding_cards(others)),
@@ -86,10 +94,14 @@ def run_document(
         *_evidence(diagnosis, device, steps, step_range, marked, budget),
         notices_section(run.notices),
     ]
+    clock = None if steps is None else clock_of(device, steps)
+    for figure in (figure for section in sections for figure in section.charts):
+        add_time_axis(figure, clock)
+    all_steps = "all steps" if run.outline is None else wording.excerpt_words(run, run.outline)
     scope = [
         wording.capitalized(wording.device_names([device])),
         captions.model_title(steps) if steps and len(models) > 1 else "",
-        "all steps" if step_range is None else "steps {:,}–{:,}".format(*step_range),
+        all_steps if step_range is None else "steps {:,}–{:,}".format(*step_range),
     ]
     cost, detail = captions.cost_beyond_the_verdict(diagnosis), wording.detail(diagnosis)
     return Document(

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..catalog import Catalog, RunSource, source_key
 from ..catalog.diagnoses import diagnosis_of
-from ..diagnosis import Side, compare, job_size, side_of
+from ..diagnosis import Side, compare, side_of
 from ..errors import ProfileError
 from .rows import ReviewRow
 
@@ -58,8 +58,6 @@ def stored_speedups(catalog: Catalog) -> Speedups:
 
 def _speedup(before: Side, after: Side) -> float | None:
     comparison = compare(before, after, per_device=True)
-    # On more or fewer devices a step is other work, so only samples or tokens can tell.
-    is_comparable = comparison.work is not None or job_size(before.run) == job_size(after.run)
-    if comparison.verdict not in ("faster", "slower") or not is_comparable:
+    if comparison.verdict not in ("faster", "slower"):
         return None
     return float(comparison.speedup.value)

@@ -111,6 +111,7 @@ def _life(
 ) -> Iterator[dict[Reason, float]]:
     steps = dict(row.seconds)
     start_up_s, shut_down_s = steps.pop("start_up", 0.0), steps.pop("shut_down", 0.0)
+    hung_s = steps.pop("hung", 0.0)
     training_s = sum(steps.get(reason, 0.0) for reason in IN_TRAINING)
     redone_s = 0.0
     if restart is not None and is_seen_saving and training_s:
@@ -121,9 +122,9 @@ def _life(
     yield steps
     yield {"redone": redone_s}
     if restart is None:
-        yield {"shut_down": shut_down_s}
+        yield {"hung": hung_s, "shut_down": shut_down_s}
     else:  # what follows its last step is the failure itself, such as a hang
-        yield {"between_starts": shut_down_s + restart.gap_s}
+        yield {"between_starts": hung_s + shut_down_s + restart.gap_s}
 
 
 def _stated_run(row: ReviewRow, length_s: float) -> Stretch:

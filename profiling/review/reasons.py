@@ -6,8 +6,10 @@ from typing import Literal, cast, get_args
 import numpy as np
 from msgspec import Struct
 
-from ..diagnosis import Diagnosis, Finding, job_size
-from ..model import Device, Run, column
+from ..diagnosis import Diagnosis, Finding, Incident, job_size
+from ..diagnosis.stops import ended
+from ..diagnosis.team import COMPUTE
+from ..model import Device, Outline, Run, column
 
 Reason = Literal[
     "trained",
@@ -27,6 +29,7 @@ Reason = Literal[
     # Of a failure
     "redone",
     "between_starts",
+    "hung",
 ]
 LOSSES: tuple[Reason, ...] = get_args(Reason)[1:]
 IN_TRAINING: tuple[Reason, ...] = get_args(Reason)[:6]
@@ -55,7 +58,26 @@ def seconds_by_reason(run: Run, diagnosis: Diagnosis, with_warm_up: bool) -> dic
             parts = shares if activity == "training" else {cast(Reason, activity): 1.0}
             for reason, share in parts.items():
                 seconds[reason] += share * time_ms / 1000 / len(lives_ms)
+    for incident in _not_yet_counted(diagnosis):
+        activity, cause = incident.part
+        if activity == "training":  # the minutes have counted any compiling
+            lost_s = min(incident.lost_ms / 1000, seconds["trained"])
+            seconds["trained"] -= lost_s
+            seconds["compute" if cause == "unmeasured" else cause] += lost_s
+    if diagnosis.hang is not None:
+        seconds["hung"] = diagnosis.hang.since_s or 0.0
+        # After the last step of a job that still hangs, nothing has been counted.
+        seconds["shut_down" if diagnosis.step_count else "start_up"] -= seconds["hung"]
     return {reason: float(time_s) for reason, time_s in seconds.items() if time_s > 0}
+
+
+def _not_yet_counted(diagnosis: Diagnosis) -> list[Incident]:
+    """An excerpt holds none. In steps that were read, compute is lost only as a finding."""
+    if diagnosis.run.outline is not None:
+        return diagnosis.incidents if diagnosis.unread_shares else []
+    if any((finding.activity, finding.cause) == COMPUTE for finding in diagnosis.losses):
+        return []
+    return [incident for incident in diagnosis.incidents if incident.part == COMPUTE]
 
 
 def _training_shares(run: Run, diagnosis: Diagnosis, with_warm_up: bool) -> dict[Reason, float]:
@@ -94,8 +116,21 @@ def _training_shares(run: Run, diagnosis: Diagnosis, with_warm_up: bool) -> dict
 
 def saves_of(run: Run, diagnosis: Diagnosis) -> Saves | None:
     """None if no save was seen. Often only one rank saves, so this is of the one that does most."""
+    if run.outline is not None:
+        return _saves_in(run.outline, ended(run) == "finished")
     saves = (_saves_on(device, diagnosis) for device in run.devices)
     return max(filter(None, saves), key=lambda own: own.count, default=None)
+
+
+def _saves_in(outline: Outline, has_finished: bool) -> Saves | None:
+    """To the minute."""
+    training_s = outline.minutes["training_ms"].to_numpy() / 1000
+    rows = np.flatnonzero(outline.minutes["checkpoint_ms"])
+    if not len(rows):
+        return None
+    unsaved_s = 0.0 if has_finished else training_s[rows[-1] :].sum()
+    interval_s = (training_s.sum() - unsaved_s) / len(rows)
+    return Saves(count=len(rows), interval_s=float(interval_s), unsaved_s=float(unsaved_s))
 
 
 def _saves_on(device: Device, diagnosis: Diagnosis) -> Saves | None:

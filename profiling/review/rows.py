@@ -193,12 +193,12 @@ def _with_figures(row: ReviewRow, run: Run, diagnosis: Diagnosis) -> ReviewRow:
         seconds=seconds,
         sees_waits=not diagnosis.step_count or diagnosis.attribution.steps.wait_ms is not None,
         saves=saves_of(run, diagnosis) if row.is_recording else None,
-        steps=diagnosis.step_count,
+        steps=diagnosis.step_count if run.outline is None else run.outline.last_step,
         tentative=diagnosis.tentative,
         step_ms=side and side.mean_step_ms,
         samples_per_second=side and side.samples_per_second,
         upper_bound=any(finding.upper_bound for finding in recurring),
-        advice=_advice_on_stop(diagnosis)
+        advice=_advice_on_stop(diagnosis, seconds)
         or tuple(_advice(finding, seconds) for finding in advised if finding.actions),
     )
     if not row.is_judged or row.verdict in ("unknown", "stopped"):
@@ -208,9 +208,13 @@ def _with_figures(row: ReviewRow, run: Run, diagnosis: Diagnosis) -> ReviewRow:
     return replace(row, lost_hours_per_day=float(min(lost_hours, row.devices * HOURS_PER_DAY)))
 
 
-def _advice_on_stop(diagnosis: Diagnosis) -> tuple[Advice, ...]:
-    """What ran out will end the next start too, so a faster step would not help."""
+def _advice_on_stop(diagnosis: Diagnosis, seconds: dict[Reason, float]) -> tuple[Advice, ...]:
+    """What hangs or ran out will end the next start too, so a faster step would not help."""
     stop = diagnosis.stop
+    if "hung" in seconds:
+        text = f"{wording.stop_sentence(diagnosis)} {wording.next_action(diagnosis)}"
+        hung_share = seconds["hung"] / sum(seconds.values())
+        return (Advice(reason="hung", text=text, won_share=hung_share, upper_bound=True),)
     if stop is None or stop.reason in ("error", "hang", "worker_killed"):
         return ()
     text = wording.next_action(diagnosis)

@@ -58,7 +58,7 @@ def needs_more_starts(trials: Sequence[Trial], settings: Settings) -> bool:
         # One noisy or disturbed start may hide a gain.
         was_expected = any((t.predicted or 1) >= _LARGE_GAIN for t in starts_of(trials, settings))
         is_close = speedup.value > 1 / LEAST_GAIN and speedup.high > _WANTED_WIDTH
-        return (was_expected or is_close) and len(starts_of(trials, settings)) < 2
+        return (was_expected or is_close) and pairs < _PAIRS_FOR_LARGE
     return not is_proven(trials, settings) or speedup.high > _WANTED_WIDTH * speedup.value
 
 

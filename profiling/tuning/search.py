@@ -241,6 +241,7 @@ class _Search:
             seconds_to_go=follow,
             deadline_s=min(self._deadline_s, monotonic() + longest_s),
             hangs_after_s=hangs_after_s,
+            is_compared=bool(self.trials),
         )
         ending = self._runner.run(plan, self._log())
         if self._runner.interrupts.count:

@@ -102,6 +102,16 @@ class Progress:
                 periods.append(int(places[0]))
         return max(periods, default=None)
 
+    @property
+    def empties_its_queue(self) -> bool:
+        """An epoch's end does. A save or an evaluation does not."""
+        return bool(self.column("epoch_start")[1:].any())
+
+    @property
+    def steps_before_a_cycle(self) -> int:
+        """The queue that filled during warm-up must pass, unless each cycle empties it."""
+        return 0 if self.empties_its_queue else self.steps_prefetched
+
     def step_ms(self, stretch: Stretch) -> Estimate:
         """Its interval covers the usual steps alone: equal work holds equal interruptions."""
         time_ms = (self.span_ms if stretch.is_whole else self.training_ms)[stretch.rows]
@@ -126,9 +136,10 @@ class Progress:
 def stretch_so_far(baseline: Progress, has_run_out: bool) -> Stretch | None:
     """The longest that the first trial allows. None with too few steps."""
     count, first, cycle = len(baseline), baseline.warm_up, baseline.cycle
-    if cycle is not None and count >= first + cycle:
+    first_timed = first + baseline.steps_before_a_cycle
+    if cycle is not None and count >= first_timed + cycle:
         # The first evaluation starts workers that may then be kept.
-        first = max(first, cycle + 1) if count > 3 * cycle else first
+        first = max(first_timed, cycle + 1) if count > 3 * cycle else first_timed
         stretch = Stretch(first, count - (count - first) % cycle, is_whole=True)
     elif has_run_out:
         stretch = Stretch(first, count, is_whole=True)
@@ -144,6 +155,8 @@ def is_long_enough(baseline: Progress, stretch: Stretch) -> bool:
     # Evaluation and the workers' restart show only once a pass has ended.
     if not stretch.is_whole:
         end = (baseline.cycle or baseline.steps_per_pass) + baseline.warm_up + 1
+        if baseline.cycle is not None:
+            end += baseline.steps_before_a_cycle
         if end > len(baseline) and timed_ms + baseline.ms_until(end) < _NEAR_CYCLE_END_MS:
             return False
     batches = len(stretch) * baseline.batches_per_step
@@ -156,11 +169,13 @@ def is_long_enough(baseline: Progress, stretch: Stretch) -> bool:
 
 def stretch_for(changed: Progress, baseline: Progress, stretch: Stretch) -> Stretch:
     """The baseline's stretch, moved past another setting's queue and fitted to its workers."""
-    if stretch.is_whole:
+    if stretch.is_whole and (baseline.cycle is None or baseline.empties_its_queue):
         return stretch
     first = max(stretch.first, baseline.warm_up + changed.steps_prefetched)
     affordable = int(_MOST_ADDED_MS / baseline.step_ms(stretch).value)
     length = max(len(stretch), min(_ENOUGH_QUEUES * changed.steps_prefetched, affordable))
     unit = math.lcm(changed.steps_per_round, baseline.steps_per_round)
     unit = unit if unit <= length else baseline.steps_per_round
+    if stretch.is_whole and baseline.cycle is not None:
+        unit = baseline.cycle
     return replace(stretch, first=first, end=first + math.ceil(length / unit) * unit)

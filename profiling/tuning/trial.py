@@ -63,6 +63,8 @@ class Plan:
     seconds_to_go: Callable[[Run], float]  # 0 once the recording holds enough
     deadline_s: float  # on the monotonic clock
     hangs_after_s: float  # in one fetch
+    # Dense samples cost a few percent, and most to the settings that leave no core free.
+    is_compared: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +122,9 @@ class _RunningTrial:
         self._earlier = set(runner.options.folder.glob("start-*"))
         self._memory_limit_bytes: int | None = None
         (folder / files.SETTINGS).write_text(json.dumps(plan.settings), encoding="utf-8")
-        environment = recording_environment(runner.options)
+        environment = recording_environment(
+            runner.options._replace(may_be_dense=not plan.is_compared)
+        )
         if any("worker_threads" in changes for changes in plan.settings.values()):
             environment |= ONE_THREAD_ENVIRONMENT
         self.started_s = time.monotonic()

@@ -8,9 +8,10 @@ from .comparisons import (
     source_name,
 )
 from .cures import action_sentence, cure, cure_sentences, how_to_record_waits, will_not_help
-from .findings import evidence, finding_cost, finding_lines, finding_title, reason, stage_name
-from .incidents import incident_reason, incident_title
+from .findings import evidence, finding_cost, finding_lines, finding_title
+from .incidents import excerpt_words, incident_reason, incident_title
 from .names import capitalized, cause_name, device_names, device_noun, line_name, operator_name
+from .reasons import reason, stage_name
 from .stops import stop_sentence
 from .verdict import (
     cluster_sentence,
@@ -35,6 +36,7 @@ __all__ = [
     "device_noun",
     "differences_sentence",
     "evidence",
+    "excerpt_words",
     "finding_cost",
     "finding_lines",
     "finding_title",

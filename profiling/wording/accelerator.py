@@ -9,7 +9,7 @@ from ..diagnosis.actions import Kind
 from ..frameworks import Framework
 from ..model import IdleReason
 from ..quantities import counted, whole_percent
-from .names import accelerator_name, as_text, target_line
+from .names import accelerator_name, as_text, line_name, lowered
 
 _MOST_OF_IT = 0.5
 _WORTH_NAMING = 0.1
@@ -82,7 +82,7 @@ def busy_includes_waiting(diagnosis: Diagnosis) -> bool:
 
 
 def _at(action: Action) -> str:
-    return "" if action.target is None else f" at {target_line(action.target)}"
+    return "" if action.source_line is None else f" at {line_name(*action.source_line)}"
 
 
 def _launch_less(finding: Finding, action: Action, words: Framework) -> str:
@@ -126,8 +126,7 @@ PHRASERS: dict[Kind, Callable[[Finding, Action, Framework], str]] = {
     ),
     "fewer_device_waits": lambda finding, action, words: (
         f"The copies or reads{_at(action)} take longer than the GPU's work. Read many values at "
-        f"once, and not one by one. For a batch's copy: {words.cure('pin')[0].lower()}"
-        f"{words.cure('pin')[1:]}"
+        f"once, and not one by one. For a batch's copy: {lowered(words.cure('pin'))}"
     ),
     "find_long_gaps": lambda finding, action, words: (
         "A few long gaps point to work on the host, not to its launches. Run the job under "

@@ -1,21 +1,42 @@
 """A comparison in words."""
 
 from ..diagnosis import Comparison, Finding, Side, thresholds
-from ..diagnosis.differences import Difference
+from ..diagnosis.differences import Difference, is_rerun
+from ..diagnosis.gain import LEAST_GAIN
 from ..quantities import counted, duration, number
-from .names import as_text
+from .names import ACTIVITY_NAMES, as_text
 from .verdict import sentence
-
-_ACTIVITIES = {"evaluation": "evaluating", "checkpoint": "saving", "compile": "compiling"}
 
 
 def caveat(comparison: Comparison) -> str:
     """What the interval covers."""
+    if comparison.verdict == "no_clear_change":  # the answer itself then tells of any drift
+        return _on_variation(comparison)
+    return f"{_on_variation(comparison)} {_on_drift(comparison)}".strip()
+
+
+def _on_drift(comparison: Comparison) -> str:
+    drift = comparison.drift
+    if drift is None or comparison.abstains or max(drift.speedup, 1 / drift.speedup) < LEAST_GAIN:
+        return ""
+    return (
+        f"In B the machine's cores ran {drift.core_speed:.2f}× as fast as in A, and on equal cores "
+        f"the ratio would be about {comparison.speedup.value / drift.speedup:.2f}×. The ratio's "
+        "interval allows for that, but those of the other figures do not."
+    )
+
+
+def _on_variation(comparison: Comparison) -> str:
     if comparison.has_several_starts:
         before, after = (len(side.starts) for side in (comparison.before, comparison.after))
         return (
             f"The ratio and its interval come from {counted(before, 'start')} of A and {after} "
             "of B, so they cover run-to-run variation. All else is from one start of each."
+        )
+    if is_rerun(comparison.before.run, comparison.after.run):
+        return (
+            "Nothing that was recorded of the job itself differs, so the ratio's interval is "
+            "twice as wide as their steps give. To measure how they vary, record more starts."
         )
     return (
         "One pair of runs cannot show run-to-run variation: the intervals cover only the "
@@ -71,6 +92,11 @@ def _outcome(comparison: Comparison) -> str:
     )
     before_ms, after_ms = (side.mean_step_ms for side in sides)
     times = f"A step takes {duration(after_ms)} in B and {duration(before_ms)} in A"
+    if comparison.has_unlike_steps:
+        return (
+            f"A and B differ in their number of devices, so their steps are other work. {times}. "
+            "To compare their throughput, give `samples_per_step` in each one's run.json."
+        )
     if speedup.low is None or speedup.high is None:
         fewest = counted(min(len(side.step_ms) for side in sides), "step")
         needed = thresholds.STEPS_FOR_A_VERDICT
@@ -87,9 +113,9 @@ def _outcome(comparison: Comparison) -> str:
     if comparison.verdict == "stopped":
         return f"B had {ratio}. {times}."
     if comparison.verdict == "no_clear_change":
-        return f"No clear change: B has {ratio}. {times}."
+        return f"No clear change: B has {ratio}. {times}. {_on_drift(comparison)}".strip()
     source = comparison.main_source
     through = "" if source is None else f", through {source_name(comparison, source)}"
-    if source == "compute" and comparison.main_activity in _ACTIVITIES:
-        through = f", through {_ACTIVITIES[comparison.main_activity]}"
+    if source == "compute" and comparison.main_activity in ACTIVITY_NAMES:
+        through = f", through {ACTIVITY_NAMES[comparison.main_activity]}"
     return f"B is {comparison.verdict}{through}: {ratio}. {times}."

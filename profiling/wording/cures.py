@@ -8,7 +8,7 @@ from ..diagnosis.actions import Kind
 from ..frameworks import Cure, Framework, framework_of
 from ..model import Device, Facts, column
 from . import accelerator, replay
-from .names import as_text, capitalized, device_names, line_name, operator_name, target_line
+from .names import as_text, capitalized, device_names, line_name, lowered, operator_name
 
 _COLLECT = "call `gc.disable()`, and `gc.collect()` every few hundred steps on all ranks at once."
 _BUSY_WORKER_CORES = 0.75
@@ -34,7 +34,7 @@ def cure_sentences(finding: Finding) -> list[str]:
     loader = "the loader" if settings.get("activity") == "training" else "the evaluation loader"
     if "file" in settings and "line" in settings:
         loader += f", made at {line_name(settings['file'], int(settings['line']))}"
-    return [f"For {loader}: {_lowered(first)}", *others]
+    return [f"For {loader}: {lowered(first)}", *others]
 
 
 def action_sentence(finding: Finding, action: Action) -> str:
@@ -155,7 +155,7 @@ def _loader_settings(finding: Finding, action: Action, words: Framework) -> str:
     if "opencv_threads" in settings:
         told.append("call `cv2.setNumThreads(0)`, so that each worker stays on one core")
     if "worker_threads" in settings:
-        told.append(_lowered(words.cure("threads")).removesuffix("."))
+        told.append(lowered(words.cure("threads")).removesuffix("."))
     text = opening + (f"{capitalized(', and '.join(told))}." if told else "")
     loader = finding.loader_settings
     may_repeat = loader.get("iterable") and not loader.get("shards")
@@ -186,7 +186,7 @@ def _more_workers(finding: Finding, words: Framework) -> str:
 
 
 def _iterator_once(finding: Finding, action: Action, words: Framework) -> str:
-    where = "The loop" if action.target is None else target_line(action.target)
+    where = "The loop" if action.source_line is None else line_name(*action.source_line)
     return (
         f"{where} starts the loader again for each batch. Make the iterator once, before the "
         "loop, and again only when it runs out."
@@ -196,11 +196,7 @@ def _iterator_once(finding: Finding, action: Action, words: Framework) -> str:
 def _cheaper(finding: Finding, action: Action, words: Framework) -> str:
     if action.target is None:
         return "Make the loading cheaper."
-    code = (
-        target_line(action.target)
-        if action.kind == "cheaper_line"
-        else f"`{as_text(action.target)}`"
-    )
+    code = line_name(*action.source_line) if action.source_line else f"`{as_text(action.target)}`"
     if finding.cause == "input":
         return f"Make {code} cheaper."
     return f"Run {code} less often, make it cheaper, or move it to a background process."
@@ -259,7 +255,7 @@ def _find_pause(finding: Finding, action: Action, words: Framework) -> str:
         if steps.column("checkpoint_ms") is None:
             return (
                 "The profile does not say what happens in these pauses; a new recording would. "
-                f"If it is a checkpoint: {_lowered(words.cure('checkpoint'))}"
+                f"If it is a checkpoint: {lowered(words.cure('checkpoint'))}"
             )
     elif len(finding.steps) >= thresholds.REPEATS and steps.column("gc_ms") is None:
         return f"Irregular pauses may be garbage collection. To find out, {_COLLECT}"
@@ -276,10 +272,6 @@ def _check_device(finding: Finding, action: Action, words: Framework) -> str:
 
 def _step(finding: Finding, number: int) -> str:
     return f"step {number}" + ("" if finding.is_main_model else f" of model {finding.model}")
-
-
-def _lowered(text: str) -> str:
-    return text[:1].lower() + text[1:]
 
 
 _NOUNS = {

@@ -7,6 +7,8 @@ from ..analysis.steps import Cause
 from ..model import Device
 from ..quantities import id_ranges
 
+ACTIVITY_NAMES = {"evaluation": "evaluating", "checkpoint": "saving", "compile": "compiling"}
+
 
 def device_noun(devices: Sequence[Device]) -> str:
     return "rank" if any(device.facts.rank is not None for device in devices) else "device"
@@ -26,19 +28,13 @@ def operator_name(device: Device, operator: int) -> str:
     assert device.operators is not None
     name = device.operators.loc[device.operators["id"] == operator, "name"].iloc[0]
     shows_ids = "queue_use" in device.operators or (device.operators["name"] == name).sum() > 1
-    return as_text(name) + f" (id {operator})" * bool(shows_ids)
+    return f"{as_text(name)} (id {operator})" if shows_ids else as_text(name)
 
 
 def line_name(file: str, line: int | None) -> str:
     """As in `train.py:42`."""
     name = PureWindowsPath(file).name  # it knows both separators
     return f"`{as_text(name)}{'' if line is None else f':{line}'}`"
-
-
-def target_line(target: str) -> str:
-    """An action's `file:line`."""
-    file, _, line = target.rpartition(":")
-    return line_name(file, int(line))
 
 
 def as_text(name: object) -> str:
@@ -55,3 +51,7 @@ def cause_name(cause: Cause | str, sees_accelerator: bool = True) -> str:
 
 def capitalized(text: str) -> str:
     return text[:1].upper() + text[1:]
+
+
+def lowered(text: str) -> str:
+    return text[:1].lower() + text[1:]

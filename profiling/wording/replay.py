@@ -80,7 +80,7 @@ def warnings(prediction: Prediction) -> list[str]:
 def outcome(prediction: Prediction, halved_line: str | None = None) -> list[str]:
     """The answer to a what-if."""
     change = f"{halved_line} taking half the time" if halved_line else _change(prediction)
-    up_to = "up to " * prediction.upper_bound
+    up_to = "up to " if prediction.upper_bound else ""
     return [
         f"With {change}, expect {up_to}{prediction.speedup:.2f}× the "
         f"throughput ({prediction.low:.2f}× to {prediction.high:.2f}×).",
@@ -92,7 +92,7 @@ def outcome(prediction: Prediction, halved_line: str | None = None) -> list[str]
 def recommendation(judgement: Judgement) -> str | None:
     """None where the replay cannot tell."""
     if (best := judgement.best) is not None:
-        up_to = "up to " * best.upper_bound
+        up_to = "up to " if best.upper_bound else ""
         return f"Recommended: {_change(best)}, for {up_to}{best.speedup:.2f}×{condition(best)}."
     if judgement.workers.effect == judgement.prefetch.effect == "useless":
         return "Neither more workers nor a deeper prefetch would make this job faster."
@@ -130,7 +130,9 @@ def condition(prediction: Prediction) -> str:
     if any(remark.code == "past_cores" for remark in prediction.warnings):
         return ", if the workers mostly wait for storage"
     # No rhythm shows this count, and a busy host makes several workers look like one.
-    return ", if there is 1 worker now" * (now.workers_from == "period" and now.workers == 1)
+    if now.workers_from == "period" and now.workers == 1:
+        return ", if there is 1 worker now"
+    return ""
 
 
 def _sentence(remark: Remark) -> str:

@@ -1,6 +1,7 @@
 """What `stallscope tune` asks, shows along the way, and ends with."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ..analysis.estimates import Estimate
@@ -123,6 +124,9 @@ def _what_remains(tuning: Tuning) -> list[str]:
     # After a trial of the settings, advice on them would only go against what it measured.
     has_tried = any(trial.purpose == "change" for trial in tuning.trials)
     actions = [a for a in top.actions if a.kind != "loader_settings" or not has_tried]
+    if ceiling_of(tuning.trials) is not None and top.cause == "input":
+        # Its bound is a prediction, and the ceiling was measured.
+        actions = [replace(a, high=None) if a.kind.startswith("cheaper") else a for a in actions]
     return lines + [action_sentence(top, action) for action in actions[:1]]
 
 
@@ -137,7 +141,8 @@ def _limits(tuning: Tuning) -> list[str]:
     if (warming := warming_of(tuning.trials)) is not None:
         lines.append(
             f"With its own settings, the script later ran {warming:.2f}× as fast as at first, "
-            "as from a file cache that had filled. That is not counted as a gain."
+            "as from a file cache that had filled or a machine that was less busy. That is not "
+            "counted as a gain."
         )
     stretch = tuning.trials[0].stretch
     if stretch is not None and not stretch.is_whole:
@@ -145,6 +150,8 @@ def _limits(tuning: Tuning) -> list[str]:
     if tuning.cut_short_by and tuning.outcome != "unproven":
         cause = "You stopped the tuning" if tuning.cut_short_by == "interrupt" else "Time ran out"
         lines.append(f"{cause}, so this is the best of the trials so far.")
+    if tuning.outcome == "unfinished" and tuning.cut_short_by == "budget":
+        lines.append("The advice above is untested. To try it, give a larger --budget.")
     return lines
 
 
@@ -199,14 +206,19 @@ def _no_change(tuning: Tuning) -> str:
             "interrupt": "you stopped the tuning before that could be checked",
             None: f"the starts varied too much to tell, around {_times(speedup)}",
         }[tuning.cut_short_by]
+        if failed := [t for t in tuning.trials if t.purpose == "proof" and t.has_failed]:
+            why = (
+                f"trial {failed[0].number}, which was to check that, {_FAILURES[failed[0].status]}"
+            )
         return f"Unproven: the job seemed faster with {_settings(tuning, leader)}, but {why}."
     if tuning.outcome == "healthy":
         return "This job is healthy. Leave its settings as they are."
+    if tuning.outcome == "no_gain" and leader is None:
+        return "No gain: no change could be measured. The trials above say what each ran into."
     if tuning.outcome == "no_gain":
         told = "No gain: no trial was faster by more than the noise. Keep the settings as they are."
-        if leader is not None:
-            told += f" The best change, in trial {leader.number}, gave {_times(speedup)}."
-        return told
+        assert leader is not None
+        return f"{told} The best change, in trial {leader.number}, gave {_times(speedup)}."
     if tuning.outcome == "unfinished":
         return "No other setting was measured."
     if not any(row.get("kind") == "DataLoader" for row in tuning.loaders):

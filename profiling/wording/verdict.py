@@ -13,8 +13,10 @@ from ..model import Run
 from ..quantities import counted, duration, whole_percent
 from .accelerator import busy_includes_waiting, how_to_see, unseen
 from .cures import cure, how_to_record_waits
-from .findings import empty_queue, evidence, finding_cost, finding_title, headline, headline_beside
-from .incidents import incident_time, incidents_sentence
+from .figures import empty_queue
+from .findings import evidence, finding_cost, finding_title
+from .headlines import headline, headline_beside
+from .incidents import excerpt_words, incident_time, incidents_sentence
 from .names import accelerator_name, capitalized, device_names, device_noun
 from .stops import stop_cure, stop_label, stop_sentence
 
@@ -83,11 +85,19 @@ def sentence(diagnosis: Diagnosis) -> str:
     else:
         opening, story = "", _no_loss(diagnosis, timings)
     text = capitalized(opening + "; ".join(filter(None, story)))
-    if len(run.devices) < job_size(run):
+    if run.outline is not None and diagnosis.attribution.step_range is None:
+        text += f" (judged on {excerpt_words(run, run.outline)})"
+    elif run.outline is not None and len(run.devices) < job_size(run):
+        text += f" (judged on {len(run.devices)} of {job_size(run):,} ranks)"
+    elif len(run.devices) < job_size(run):
         text += f" ({len(run.devices):,} of {job_size(run):,} ranks captured)"
     if diagnosis.start_up is not None:
         text += f". {capitalized(headline(diagnosis.start_up))}"
-    return f"{text}. {incidents_sentence(diagnosis.incidents)}".strip()
+    if diagnosis.incidents_cause is None:
+        return f"{text}. {incidents_sentence(diagnosis.incidents)}".strip()
+    share = whole_percent(sum(diagnosis.unread_shares.values()))
+    lost = f"{incidents_sentence(diagnosis.incidents).removesuffix('.')}, or {share} of the time"
+    return f"{lost}. At other times: {text[0].lower()}{text[1:]}."
 
 
 def detail(diagnosis: Diagnosis) -> str:
@@ -99,7 +109,9 @@ def detail(diagnosis: Diagnosis) -> str:
     if share is None:
         return ""
     text = f"Waiting for data takes {whole_percent(share)} of the time"
-    if diagnosis.has_warm_up:
+    if diagnosis.unread_shares:
+        text += " outside the incidents"
+    elif diagnosis.has_warm_up:
         text += " after warm-up"
     if len(diagnosis.run.devices) > 1:
         text += f" on the {device_noun(diagnosis.run.devices)} that waits longest"
@@ -122,8 +134,10 @@ def next_action(diagnosis: Diagnosis) -> str:
         return cure(diagnosis.top)
     if diagnosis.incidents:
         worst = max(diagnosis.incidents, key=lambda incident: incident.lost_ms)
-        advice = "" if worst.finding is None else f" If it comes again: {cure(worst.finding)}"
-        return f"Find what changed at {incident_time(worst)}.{advice}"
+        told = f"Find what changed at {incident_time(worst)}."
+        if worst.finding is None or worst.finding.tentative or worst.is_kept_from_its_core:
+            return told
+        return f"{told} For as long as that lasts, this helps: {cure(worst.finding)}"
     if diagnosis.lacks_a_rank:
         return "Mend or copy again the file that the notice names."
     if _rules_out_only_data(diagnosis):

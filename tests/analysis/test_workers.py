@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -104,3 +105,13 @@ def test_a_system_that_does_not_tell_has_no_limit():
     for job in (no_clocks, Device(id=0)):
         assert (worker_time(job, 0), limit_of(job, 0)) == (None, None)
     assert limit_of(device(BUSY), 5) is None
+
+
+def test_workers_that_ended_at_once_for_want_of_a_shard_explain_later_steps_too():
+    job = device(BUSY, IDLE, IDLE, loader={"iterable": True, "workers": 3})
+    spans = job.workers.assign(iteration=1, last_iteration=[60, 1, 1])
+    job = replace(job, worker_spans=spans, fetches=job.fetches.assign(iteration=range(1, 101)))
+
+    limit = limit_of(job, None, np.arange(10, 20))
+
+    assert (limit.kind, limit.busy_workers) == ("shards", 1)

@@ -1,5 +1,6 @@
 """S3 as moto plays it on loopback. Nothing here can reach another host or real credentials."""
 
+import functools
 import logging
 import os
 from contextlib import contextmanager
@@ -27,6 +28,10 @@ def settings_for(endpoint):
     }
 
 
+def forget_clients(patch):
+    patch.setattr(buckets, "_store", functools.cache(buckets._store.__wrapped__))
+
+
 @contextmanager
 def pointed_at(endpoint):
     """For this process and those that it starts."""
@@ -35,7 +40,7 @@ def pointed_at(endpoint):
             patch.delenv(name)
         for name, value in settings_for(endpoint).items():
             patch.setenv(name, value)
-        patch.setattr(buckets, "_clients", {})
+        forget_clients(patch)
         yield
 
 

@@ -300,13 +300,8 @@ def test_an_interrupted_unpacking_leaves_nothing(tmp_path, cache, monkeypatch, s
     assert list(cache.glob("archives/*")) == []
 
 
-def test_a_long_tar_is_counted_before_it_is_listed(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "_MEMBERS_BEFORE_COUNTING", 1)
-    monkeypatch.setattr(limits, "MAX_ARCHIVE_MEMBERS", 9)
-    members = {f"{'long name ' * 12}{number}": b"x" * 300 * number for number in range(9)}
-    assert files_in(unpack(pack(tmp_path / "job.tar.gz", members))) == members
-    listed, member = [], archives._Member
-    monkeypatch.setattr(archives, "_Member", lambda *_: listed.append(1) or member("a"))
-    with pytest.raises(ProfileError, match="limit of 9 members"):
-        unpack(pack(tmp_path / "more.tar.gz", members | {"one more": b""}))
-    assert len(listed) == 1
+def test_a_zips_list_of_members_is_bounded(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "_MAX_ZIP_LISTING_BYTES", 2**20)
+    members = {f"{number}{'x' * 60_000}": b"" for number in range(20)}
+    with pytest.raises(ProfileError, match="header over the limit of 1 MiB"):
+        unpack(pack(tmp_path / "job.zip", members))

@@ -16,7 +16,7 @@ from profiling.demo import msprof
 from profiling.demo.kineto import Capture, write_traces
 from profiling.demo.recording import write_recording
 from tests.apps import opened, shown
-from tests.catalog.object_store import pointed_at, running_s3, upload
+from tests.catalog.object_store import forget_clients, pointed_at, running_s3, upload
 from tests.catalog.profiles import timelines, write_run
 from tests.readers.test_nsys import write_export
 
@@ -204,14 +204,14 @@ def test_a_store_that_never_answers_is_given_up(cli, monkeypatch):
         socket.create_server(("127.0.0.1", 0)) as silent,
         pointed_at(f"http://127.0.0.1:{silent.getsockname()[1]}"),
     ):
-        buckets._store("s3")  # now, so that no later request can find other settings
+        buckets._store("s3", None)  # now, so that no later request can find other settings
         code, _, errors = cli("summary", "s3://team/run")
     assert code == 2 and "s3://team/run: the store gave no answer" in errors
 
 
 @pytest.mark.parametrize(("scheme", "package"), buckets._PACKAGES.items())
 def test_a_missing_package_is_named(cli, monkeypatch, scheme, package):
-    monkeypatch.setattr(buckets, "_clients", {})
+    forget_clients(monkeypatch)
     monkeypatch.setitem(sys.modules, "fsspec", None)
     code, _, errors = cli("summary", f"{scheme}://team/run")
     assert code == 2 and f"pip install {package}" in errors
@@ -242,7 +242,7 @@ def test_the_other_stores_go_through_fsspec(tmp_path, monkeypatch, url, client):
     store = InMemory()
     for file in write_run(tmp_path / "run", ranks=2).glob("*/*"):
         store.pipe(f"/team/run/profiler/{file.name}", file.read_bytes())
-    monkeypatch.setattr(buckets, "_clients", {})
+    forget_clients(monkeypatch)
     monkeypatch.setattr(
         fsspec,
         "filesystem",

@@ -1,7 +1,7 @@
 import pytest
 
 from profiling import open_run
-from profiling.catalog import Catalog, runs
+from profiling.catalog import Catalog, long_runs, runs
 from profiling.review import review_row
 from tests.catalog.profiles import write_run
 
@@ -15,7 +15,7 @@ def test_after_indexing_nothing_is_read_again(cli, tmp_path, reads, monkeypatch)
     open_run(tmp_path / "a")
     assert len(reads) == 3
     runs._place_of_shelf.cache_clear()
-    monkeypatch.setattr(runs, "load_run", lambda *_, **__: pytest.fail("a run was loaded"))
+    monkeypatch.setattr(long_runs, "load", lambda *_, **__: pytest.fail("a run was loaded"))
     catalog = Catalog([tmp_path], confined=True)
     assert len([review_row(catalog, source) for source in catalog.sources()]) == 2
 

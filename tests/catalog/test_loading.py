@@ -1,5 +1,7 @@
 import errno
 import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -7,12 +9,13 @@ import pandas as pd
 import pytest
 
 from profiling import find_runs, open_run
-from profiling.catalog import loading
+from profiling.catalog import loading, parquet
 from profiling.model import TABLES, Device, Facts
 from profiling.notices import Notice
 from profiling.readers import mindspore
 from profiling.readers.contract import Reading, ReadOptions
 from tests.catalog.profiles import assert_same_devices, write_run
+from tests.support import ROOT
 
 KEY = "0" * 32
 
@@ -73,6 +76,45 @@ def test_changing_a_returned_table_changes_no_cache(tmp_path):
         device.fetches.loc[:, "wait_ms"] = -1.0
         run.tables["fetches"].loc[0, "wait_ms"] = -2.0
         device.operators["inputs"][0].append(-1)
+
+
+def test_an_entry_that_is_written_aside_misses_later_edits_and_is_waited_for(
+    tmp_path, cache, reads, monkeypatch
+):
+    edited, write_table = threading.Event(), parquet._write_table
+
+    def after_the_edits(table, path):
+        assert edited.wait(60)
+        write_table(table, path)
+
+    monkeypatch.setattr(parquet, "_WRITTEN_ASIDE_FROM_BYTES", 0)
+    monkeypatch.setattr(parquet, "_write_table", after_the_edits)
+    run = open_run(write_run(tmp_path))
+    waits = run.tables["fetches"]["wait_ms"].tolist()
+    assert not list(cache.glob("tables/*/about"))
+    run.tables["fetches"].loc[0, "wait_ms"] = -2.0
+    run.tables["iterations"].loc[0, "wait_ms"] = -2.0
+    run.devices[0].operators["inputs"][0].append(-1)
+    edited.set()
+    device = open_run(tmp_path).devices[0]
+    assert len(reads) == 1
+    assert device.fetches["wait_ms"].tolist() == waits
+    assert -1 not in device.operators["inputs"][0]
+
+
+def test_a_process_does_not_end_before_its_entry_is_written(tmp_path, cache):
+    script = f"""
+import threading
+from profiling import open_run
+from profiling.catalog import parquet
+
+write_table, parquet._WRITTEN_ASIDE_FROM_BYTES = parquet._write_table, 0
+parquet._write_table = lambda *given: (threading.main_thread().join(), write_table(*given))
+open_run({str(write_run(tmp_path))!r})
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True, timeout=120)
+    (entry,) = entries(cache)
+    assert parquet.read_entry(entry.name) is not None
 
 
 def test_a_run_is_one_file_per_table_however_many_ranks_it_has(tmp_path, cache):
@@ -194,7 +236,7 @@ def test_a_helper_process_reads_what_this_one_would_or_its_death_is_a_notice(
     options = ReadOptions(on_progress=shares.append)
     readings = loading.read_parts(source.parts, options, cached=False)
     lost = [reading.notices[0] for reading in readings if not reading.devices]
-    assert len(lost) == 2 * dies and all("lack of memory" in notice for notice in lost)
+    assert len(lost) == dies and all("lack of memory" in notice for notice in lost)
     for reading, own in zip(readings, expected, strict=True):
         if reading.devices:
             assert_same_devices(reading.devices, own.devices)

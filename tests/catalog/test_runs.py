@@ -139,7 +139,7 @@ def test_following_sees_new_steps_and_ranks_and_keeps_one_version(tmp_path, cach
 
     assert run.name == "live"
     assert [len(device.fetches) for device in run.devices] == [30, 30]
-    assert catalog.load(catalog.source("live")) is run
+    assert catalog.load(catalog.source("live"), follow=True) is run
     gc.collect()
     assert before() is None
     assert not (cache / "tables").exists()

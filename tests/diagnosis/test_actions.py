@@ -243,6 +243,15 @@ def test_a_thread_that_takes_the_lock_is_blamed_for_its_python_and_not_where_it_
     assert finding["actions"][0]["kind"] == "load_in_process"
 
 
-@pytest.mark.parametrize(("low", "is_offered"), [(1.01, True), (0.98, False)])
-def test_a_setting_with_a_small_gain_is_offered_only_if_it_cannot_lose(low, is_offered):
-    assert _is_worth_it(Action(kind="loader_settings", speedup=1.04, low=low)) == is_offered
+@pytest.mark.parametrize(
+    ("speedup", "low", "is_offered"),
+    [(1.04, 1.01, True), (1.04, 0.98, False), (1.07, 0.98, False), (1.2, 0.98, True)],
+)
+def test_a_setting_with_a_small_gain_is_offered_only_if_it_cannot_lose(speedup, low, is_offered):
+    assert _is_worth_it(Action(kind="loader_settings", speedup=speedup, low=low)) == is_offered
+
+
+def test_fewer_threads_are_offered_although_their_range_holds_a_loss():
+    settings = {"num_workers": 2, "compute_threads": 1}
+
+    assert _is_worth_it(Action(kind="loader_settings", settings=settings, speedup=1.08, low=0.8))

@@ -11,7 +11,7 @@ from profiling.demo.recorded_job import Job, write_job
 from profiling.diagnosis import compare, diagnose, side_of
 from profiling.diagnosis.sides import with_other_starts
 from profiling.model import Notes
-from profiling.wording import comparison_sentence, differences_sentence
+from profiling.wording import caveat, comparison_sentence, differences_sentence
 from tests.runs import device_of, played, run_of, times
 
 
@@ -327,3 +327,64 @@ def test_a_short_noisy_pair_of_timm_is_faster(cli, samples):
 
     assert result["verdict"] == "faster"
     assert result["speedup"]["estimate"] == pytest.approx(1.44, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("fingerprint", "slower", "verdict"),
+    [("same", 1.2, "no_clear_change"), ("edited", 1.2, "slower"), ("same", 1.5, "slower")],
+)
+def test_an_unchanged_job_needs_more_to_be_called_changed(fingerprint, slower, verdict):
+    def run(factor, fingerprint, seed):
+        wander = np.repeat(np.random.default_rng(seed).uniform(0.88, 1.12, 8), 20)
+        steps = {"wait_ms": 0.1, "rest_ms": 100 * factor * wander / wander.mean()}
+        return run_of(device_of(steps, fingerprint=fingerprint, started_unix_s=float(seed)))
+
+    assert compared(run(1, "same", 1), run(slower, fingerprint, 2)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("slower", "gauge_ns", "facts", "verdict"),
+    [
+        (1.3, 13_000, {}, "no_clear_change"),
+        (1.3, 10_000, {}, "slower"),
+        (1.6, 13_000, {}, "slower"),
+        (1.3, 7_000, {}, "slower"),
+        (1.3, 13_000, {"process_cores": 0.02}, "slower"),
+        (1.3, 13_000, {"cpu_model": "older"}, "slower"),
+        (1.3, 13_000, {"python": "3.10.1"}, "slower"),
+        (1.3, 13_000, {"compute_threads": 8}, "slower"),
+        (1.3, None, {}, "slower"),
+    ],
+)
+def test_slower_cores_do_not_pass_for_a_slower_job(slower, gauge_ns, facts, verdict):
+    def run(factor, gauge_ns, **facts):
+        steps = {"wait_ms": 0.1, "rest_ms": np.full(100, 100 * factor)}
+        set_up = {"cpu_model": "newer", "python": "3.12.0", "compute_threads": 1}
+        facts = {"process_cores": 1.0, **set_up, **facts}
+        return run_of(device_of(steps, gauge_ns=gauge_ns, **facts))
+
+    on_cores = {"process_cores": facts.get("process_cores", 1.0)}
+    comparison = compared(run(1, 10_000, **on_cores), run(slower, gauge_ns, **facts))
+
+    assert comparison.verdict == verdict
+    assert comparison.speedup.value == pytest.approx(1 / slower, rel=0.01)
+    if verdict == "no_clear_change":
+        assert "on equal cores the ratio would be about 1.00×" in comparison_sentence(comparison)
+    elif gauge_ns == 7_000:
+        assert "cores ran 1.43× as fast" in caveat(comparison)
+
+
+def test_a_job_that_gets_slower_near_its_end_does_not_widen_its_own_interval():
+    rest_ms = times(50, 200, seed=1)[0] * np.where(np.arange(200) < 150, 1, 3.5)
+    late = run_of(device_of({"wait_ms": 0.1, "rest_ms": rest_ms}))
+
+    assert compared(steady(50, 200), late).verdict == "slower"
+
+
+def test_jobs_of_other_sizes_are_not_compared_by_their_steps():
+    larger = run_of(device_of({"wait_ms": 0.1, "rest_ms": times(70, 100)[0]}, world_size=4))
+
+    result = compared(steady(50), larger)
+
+    assert (result.verdict, result.abstains) == ("no_clear_change", True)
+    assert "differ in their number of devices" in comparison_sentence(result)

@@ -47,3 +47,27 @@ def test_each_incident_has_its_own_reason_and_line(tmp_path):
         ("input", 5),
         ("compute", 20),
     ]
+
+
+def test_a_line_of_the_model_that_grew_is_named(tmp_path):
+    job = Writer(tmp_path)
+    job.train(700, 500, wait_ms=0.2)
+    for _ in range(30):
+        job.train(1, 500, wait_ms=0.2)
+        job.spend(700, ["<module>@11", "probe@20", "torch.nn.modules.module:Module._call_impl"])
+    job.train(700, 500, wait_ms=0.2)
+
+    (incident,) = job.summary()["incidents"]
+
+    assert [line["line"] for line in incident["hot_lines"]] == [20]
+    assert ":20`" in incident["evidence"]
+
+
+def test_a_neighbour_on_the_machine_is_the_reason_and_no_line_is_blamed():
+    queued_ms = np.zeros(2000)
+    queued_ms[900:1000] = 800
+    steps = {"wait_ms": np.zeros(2000), "rest_ms": 1000 + queued_ms, "queued_ms": queued_ms}
+
+    (incident,) = summarize(run_of(device_of(steps)))["incidents"]
+
+    assert ("queued for a core" in incident["evidence"], incident["hot_lines"]) == (True, [])

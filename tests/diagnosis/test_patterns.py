@@ -261,6 +261,17 @@ def test_bursts_of_uneven_height_keep_their_own_period():
     assert (finding.pattern, finding.period) == ("periodic", 2)
 
 
+@pytest.mark.parametrize(("first_ms", "warm_up_steps"), [(300, 0), (900, 1)])
+def test_a_first_step_far_above_many_later_epoch_starts_is_warm_up(first_ms, warm_up_steps):
+    rows = np.arange(0, 120, 15)
+    stalls_ms = np.where(rows == 0, first_ms, 300)
+
+    diagnosis = diagnose(stalled_at(rows, stalls_ms, framework="MindSpore"))
+
+    assert diagnosis.attribution.warm_up_of(0) == warm_up_steps
+    assert (diagnosis.top.pattern, diagnosis.top.period) == ("epoch_start", 15)
+
+
 def test_four_epochs_show_their_period_although_the_first_starts_without_a_stall():
     (finding,) = diagnose(stalled_at([30, 60, 90], 900, framework="MindSpore")).findings
 

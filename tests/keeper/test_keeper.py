@@ -149,6 +149,16 @@ def test_every_change_is_made_and_then_undone(work, watcher, change):
     assert [path.name for path in (work.parent / "runs").iterdir()] == ["log"]
 
 
+def test_folders_keep_their_dates_by_which_checkpoints_are_rotated(work, watcher):
+    folders = [work, *work.glob("checkpoint-*")]
+    for day, folder in enumerate(folders, start=1):
+        os.utime(folder, (86_400 * day,) * 2)
+
+    run(work, CHANGES["rotate"])
+
+    assert [folder.stat().st_mtime / 86_400 for folder in folders] == [1, 2, 3]
+
+
 def test_what_native_libraries_save_is_undone(work, watcher):
     require(find_spec("torch") and find_spec("safetensors"), "PyTorch is not installed")
     before = snapshot(work)

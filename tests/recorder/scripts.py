@@ -8,7 +8,7 @@ import textwrap
 from collections import Counter
 
 from profiling import find_runs, open_run
-from profiling.readers.recording.events import read_log
+from profiling.readers.recording.parsing import read_log
 from profiling.readers.tree import File
 from tests.support import ROOT, require
 

@@ -4,7 +4,8 @@ from collections import UserDict, defaultdict
 import numpy as np
 import pytest
 
-from profiling.recorder import batches, files
+from profiling.recorder import batches
+from profiling.recorder.journal import Journal
 
 EIGHT = np.zeros((8, 3), np.float32)
 
@@ -21,13 +22,13 @@ EIGHT = np.zeros((8, 3), np.float32)
     ],
 )
 def test_a_shape_is_written_once_and_holds_no_data(batch, members):
-    journal = files.Journal(0, print)
+    journal = Journal(0, print)
     shapes = batches.Shapes(journal)
 
     ids = [shapes.id_of(batches.shape_of(one)) for one in (batch, "no array", batch)]
 
     assert ids == [0, -1, 0]
-    assert json.loads(journal._take(False)) == {"event": "shapes", "rows": [[0, members]]}
+    assert json.loads(journal._take()) == {"event": "shapes", "rows": [[0, members]]}
 
 
 class OnDevice:

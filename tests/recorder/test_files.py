@@ -99,7 +99,8 @@ def test_a_hung_disk_blocks_neither_a_step_nor_the_exit(tmp_path):
 
 def test_memory_is_bounded_and_what_was_dropped_is_told(tmp_path):
     code = f"""{HUNG_DISK}
-        files.MAX_WAITING_FIELDS, files.MAX_WAITING_EVENTS = 10 * 100, 10
+        from profiling.recorder import journal
+        journal.MAX_WAITING_FIELDS, journal.MAX_WAITING_EVENTS = 10 * 100, 10
         loader = record(range(250), folder)
         for epoch in range(20):
             list(loader)

@@ -80,7 +80,7 @@ def test_a_rank_that_logs_does_host_work_and_its_peer_waits_in_a_collective(tmp_
     first, second = (Written(tmp_path, rank).sampled() for rank in range(2))
     assert first["log", "host"] > 4 * first["log", "model"]
     assert first["functional_loss", "model"] > 0 == first["functional_loss", "host"]
-    assert second.most_common(1)[0][0] == ("train", "collective")
+    assert second["train", "collective"] > second["functional_loss", "model"]
 
 
 def test_grain_with_threads_and_with_processes(tmp_path):

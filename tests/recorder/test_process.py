@@ -3,12 +3,16 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
 
+from profiling import open_run
+from profiling.diagnosis.differences import are_starts_of_one_job, is_rerun
 from profiling.recorder.provenance import commit_at
 from tests.recorder.scripts import Written, finish
+from tests.support import ROOT
 
 PRELUDE = """\
 import os, signal, sys, threading, time
@@ -182,3 +186,22 @@ def test_the_commit_is_read_from_loose_and_packed_references_and_in_a_worktree(t
 
     commits += [commit_at(tmp_path), commit_at(tmp_path / "other")]
     assert commits == [git("rev-parse", "HEAD")] * 3
+
+
+def test_starts_are_told_apart_by_their_code_their_settings_and_their_configuration(tmp_path):
+    script, configuration = tmp_path / "train.py", tmp_path / "config.yaml"
+    script.write_text("from profiling import record\nlist(record(range(9), 'out'))\n")
+
+    def started(*arguments, **variables):
+        environment = {"PYTHONPATH": ROOT, **variables}
+        subprocess.run([sys.executable, script, *arguments], cwd=tmp_path, env=environment)
+        return open_run(max((tmp_path / "out").iterdir()))
+
+    first = started()
+    assert is_rerun(first, started(MASTER_PORT="29501", HF_TOKEN="other"))
+    assert not any(is_rerun(first, run) for run in (started("--amp"), started(MAX_TOKENS="8")))
+    configuration.write_text("workers: 2")
+    configured = started()
+    assert (is_rerun(first, configured), are_starts_of_one_job(first, configured)) == (False, True)
+    script.write_text(script.read_text() + "edited = True")
+    assert not are_starts_of_one_job(configured, started())

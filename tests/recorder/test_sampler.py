@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from profiling.recorder import pace, sampler, start_up
-from profiling.recorder.pace import BURST_US, BURSTS_APART_US, DENSE_PERIOD_US, THIN_PERIOD_US
+from profiling.recorder.pace import THIN_PERIOD_US
 from profiling.recorder.stack_tree import stack_of
 
 SECOND_US = 10**6
@@ -143,7 +143,7 @@ def dense_seconds(beats_at, fetching_since=lambda second: None):
     follower, seconds = pace.Pace(10 * SECOND_US), []
     for second in range(120):
         period_us = follower.period_us(second * SECOND_US, beats_at(second), fetching_since(second))
-        seconds += [second] if period_us == DENSE_PERIOD_US else []
+        seconds += [second] if period_us < pace.THIN_PERIOD_US else []
     assert seconds[:10] == list(range(10))
     return seconds[10:]
 
@@ -156,13 +156,18 @@ def test_a_change_of_pace_gets_a_burst():
     assert dense_seconds(lambda second: 20 * second - 15 * max(0, second - 50)) == [52, 53, 54]
 
 
-def test_an_overdue_fetch_gets_bursts_that_stay_cheap():
+def test_an_overdue_fetch_gets_bursts_that_grow_rare():
     seconds = dense_seconds(
-        lambda second: 20 * min(second, 60), lambda second: min(second, 60) * SECOND_US
+        lambda second: 20 * min(second, 20), lambda second: min(second, 20) * SECOND_US
     )
 
-    assert seconds[0] == 61
-    assert len(seconds) == 60 * BURST_US // BURSTS_APART_US
+    assert seconds == [21, 22, 23, 36, 37, 38, 51, 52, 53]
+
+
+def test_settled_workers_take_half_as_many_samples_together_as_the_loop():
+    loop, worker = (pace.Pace(0, workers=count).period_us(10**9, 0, None) for count in (1, 12))
+
+    assert worker == 24 * loop
 
 
 def test_a_long_start_up_keeps_few_samples_that_add_up_and_stay_spread():

@@ -57,3 +57,13 @@ def test_a_deep_queue_is_timed_from_where_it_has_been_used_up_and_in_whole_round
     stretch = stretch_for(deep, baseline, stretch_so_far(baseline, has_run_out=False))
 
     assert (stretch.first, len(stretch)) == (3 + 28, 4 * 28)
+
+
+def test_a_cycle_of_saves_leaves_a_deep_queue_full_so_it_is_passed_too():
+    saves_ms = np.where(np.arange(45) % 10 == 0, 5.0, 0)
+    baseline = progress(200 + saves_ms, 45, checkpoint_ms=saves_ms)
+    deep = progress(30, 9, {"workers": 16, "prefetch_factor": 2})
+
+    stretch = stretch_for(deep, baseline, stretch_so_far(baseline, has_run_out=False))
+
+    assert (stretch.first, len(stretch), stretch.is_whole) == (3 + 32, 130, True)

@@ -35,8 +35,12 @@ def advise(finding: "Finding") -> list[Action]:
 
 def _is_worth_it(action: Action) -> bool:
     """A setting takes no work to change, so a small gain will do if it cannot be a loss."""
-    is_safe_setting = action.kind == "loader_settings" and (action.low or 0) >= 1
-    least = LEAST_GAIN if is_safe_setting else thresholds.GAIN_THAT_MATTERS
+    least = thresholds.GAIN_THAT_MATTERS
+    if action.kind == "loader_settings" and (action.low or 0) >= 1:
+        least = LEAST_GAIN
+    elif action.kind == "loader_settings" and "compute_threads" not in action.settings:
+        # With fewer threads the range is wide anyway: the replay cannot tell what they are worth.
+        least = thresholds.GAIN_WORTH_A_RISK
     return action.speedup is None or action.speedup >= least
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from ..replay import Prediction
 
@@ -65,6 +65,11 @@ Kind = Literal[
 ]
 
 
+class SourceLine(NamedTuple):
+    file: str
+    line: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Action:
     """A speed-up is today's time ÷ the time after it: of the steps, or for start-up of the job.
@@ -75,6 +80,7 @@ class Action:
 
     kind: Kind
     target: str | None = None  # a loader, a stage, a call, or `file:line`
+    source_line: SourceLine | None = None  # where the target is one
     settings: Mapping[str, int | None] = field(default_factory=dict)
     speedup: float | None = None
     low: float | None = None
@@ -82,6 +88,9 @@ class Action:
     measured: bool = False  # by a trial
     upper_bound: bool = False  # an unseen accelerator may hide what it saves
     prediction: Prediction | None = field(default=None, repr=False, compare=False)
+
+    def at_line(self, file: str, line: int) -> Self:
+        return replace(self, target=f"{file}:{line}", source_line=SourceLine(file, line))
 
     def gaining(self, low: Prediction, likely: Prediction, high: Prediction) -> Self:
         return replace(

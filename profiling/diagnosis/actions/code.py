@@ -15,7 +15,7 @@ def cheaper_code(finding: "Finding") -> tuple[Action, float] | None:
     line, stage = next(iter(finding.hot_lines), None), next(iter(finding.stages), None)
     is_a_part = stage is not None and stage.kind in ("transform", "fixed_transform", "tokenising")
     if line is not None and not (is_a_part and line.call is not None):
-        return Action(kind="cheaper_line", target=f"{line.file}:{line.line}"), line.share
+        return Action(kind="cheaper_line").at_line(line.file, line.line), line.share
     if stage is None or stage.share < _WORTH_NAMING_SHARE:
         return None
     return Action(kind="cheaper_stage", target=stage.name), stage.share

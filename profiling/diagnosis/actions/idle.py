@@ -7,6 +7,7 @@ from ...analysis.accelerator import busy_share
 from ...analysis.figures import device_queue_counts
 from ...model import IdleReason
 from .. import thresholds
+from . import low_ends
 from .action import Action, Kind
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def _at_its_line(
 ) -> Action:
     line, share = finding.line_for(reason), finding.idle_reasons[reason] * finding.running_share
     if line is not None and line.share >= thresholds.LEAST_LINE_SHARE:
-        action = Action(kind=action.kind, target=f"{line.file}:{line.line}")
+        action = action.at_line(line.file, line.line)
         share *= line.share
     elif action.kind == "cheaper_line":  # a library's callback or logger
         stage = finding.stages[0]
@@ -68,7 +69,8 @@ def _at_its_line(
         share = stage.share * finding.running_share
     if saved is None:
         return action
-    return action.saving(0.7 * saved * share, saved * share, saved * share, upper_bound=False)
+    likely = saved * share
+    return action.saving(low_ends.IDLE_TIME * likely, likely, likely, upper_bound=False)
 
 
 def for_idle_time(finding: "Finding") -> Action:

@@ -1,15 +1,13 @@
 """What to change where the loop waits for data."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from ...analysis.operators import inputs_by_id
-from ...analysis.workers import usable_cores
+from ...analysis.workers import usable_cores, worker_time
 from ...errors import ProfileError
 from ...model import column
 from .. import replay
+from . import low_ends
 from .action import Action
 from .code import cheaper_code
 
@@ -28,11 +26,7 @@ _FAR_LARGER = 3
 def for_loading(finding: "Finding") -> list[Action]:
     settings, limit = finding.loader_settings, finding.limit
     if finding.loads_out_of_sight:
-        return [
-            Action(
-                kind="loader_settings", target=settings.get("name"), settings={"num_workers": None}
-            )
-        ]
+        return [_change(finding, {"num_workers": None})]
     if finding.abandons_passes:
         return [_iterator_once(finding)]
     if limit is not None and limit.kind == "hand_over":
@@ -48,35 +42,53 @@ def for_loading(finding: "Finding") -> list[Action]:
     if limit is not None and limit.kind == "cores" and limit.because != "compute_threads":
         return _for_short_cores(finding, less_work)
 
+    if finding.pattern == "cold_start":
+        return [Action(kind="local_copy")]
+    return _with_things_to_check(finding, _for_a_slow_loader(finding, less_work))
+
+
+def _for_a_slow_loader(finding: "Finding", less_work: list[Action]) -> list[Action]:
+    """At least one action."""
     supply = _more_supply(finding)
     # A setting is the smaller change, so it comes first unless it might not gain.
     is_sure = all(action.low is None or action.low >= 1 or action.upper_bound for action in supply)
-    actions = [*supply, *less_work] if is_sure else [*less_work[:1], *supply, *less_work[1:]]
-    is_colliding = limit is not None and limit.because == "compute_threads"
+    cures = [*supply, *less_work] if is_sure else [*less_work[:1], *supply, *less_work[1:]]
+    is_colliding = finding.limit is not None and finding.limit.because == "compute_threads"
     if is_colliding and not any("compute_threads" in action.settings for action in supply):
-        actions.insert(1, _fewer_threads(finding))
+        cures = [*cures[:1], _fewer_threads(finding), *cures[1:]]
+
+    leading = []
+    if finding.loader_settings.get("dispatches") and len(finding.run.devices) > 1:
+        leading.append(Action(kind="dispatch_batches"))
     if not less_work and all(action.kind != "loader_settings" for action in supply):
-        actions.insert(0, Action(kind="cheaper_stage"))
-    if settings.get("dispatches") and len(finding.run.devices) > 1:
-        actions.insert(0, Action(kind="dispatch_batches"))
+        leading.append(Action(kind="cheaper_stage"))
+    return [*leading, *cures]
+
+
+def _with_things_to_check(finding: "Finding", cures: list[Action]) -> list[Action]:
+    """They follow the best cure, unless the reason for a change in the wait is unknown."""
+    best, *others = cures
     if finding.holds_up_others and finding.devices and _peers_load_too(finding):
-        actions.insert(1, Action(kind="check_device"))
-    if finding.pattern == "cold_start":
-        return [Action(kind="local_copy")]
+        others = [Action(kind="check_device"), *others]
     if finding.pattern == "drift":
-        return [Action(kind="find_growth"), *actions]
-    if finding.pattern in ("shift", "steady") and finding.from_step is not None:
-        actions.insert(0 if limit is None else 1, Action(kind="find_change"))
-    return actions
+        return [Action(kind="find_growth"), best, *others]
+    if finding.pattern not in ("shift", "steady") or finding.from_step is None:
+        return [best, *others]
+    if finding.limit is None:
+        return [Action(kind="find_change"), best, *others]
+    return [best, Action(kind="find_change"), *others]
+
+
+def _change(finding: "Finding", settings: dict[str, int | None]) -> Action:
+    name = finding.loader_settings.get("name")
+    return Action(kind="loader_settings", target=name, settings=settings)
 
 
 def _fewer_threads(finding: "Finding") -> Action:
     """Without a gain, where the replay cannot tell how much the model would miss its threads."""
-    settings, cores = finding.loader_settings, usable_cores(finding.device.facts) or 1
-    threads = max(int(cores - settings.get("workers", 1)), 1)
-    return Action(
-        kind="loader_settings", target=settings.get("name"), settings={"compute_threads": threads}
-    )
+    cores = usable_cores(finding.device.facts) or 1
+    threads = max(int(cores - finding.loader_settings.get("workers", 1)), 1)
+    return _change(finding, {"compute_threads": threads})
 
 
 def _without_workers(finding: "Finding") -> list[Action]:
@@ -85,24 +97,23 @@ def _without_workers(finding: "Finding") -> list[Action]:
     if settings.get("kind") != "DataLoader" or not settings.get("workers"):
         return []
     try:
-        gain = replay.predict(finding.run, finding.loading_device, workers=0, loader=finding.loader)
+        gain = replay.predict(*finding.replayed, workers=0, loader=finding.loader)
     except ProfileError:
         return []
-    action = Action(kind="loader_settings", target=settings["name"], settings={"num_workers": 0})
+    action = _change(finding, {"num_workers": 0})
     return [action.gaining(gain, gain, gain)] if gain.low > 1 else []
 
 
 def _iterator_once(finding: "Finding") -> Action:
     settings, share = finding.loader_settings, finding.running_share
-    place = (
-        f"{settings['pass_file']}:{int(settings['pass_line'])}" if "pass_line" in settings else None
-    )
     start_ms = (finding.mean_of("loader_start_ms") or 0) * len(finding.steps)
     starting = share * min(start_ms / finding.lost_ms, 1)
     # Workers that keep running also have the next batch ready, as far as they keep up.
     likely = (starting + share) / 2 if settings.get("workers") else starting
-    action = Action(kind="iterator_once", target=place)
-    return action.saving(0.8 * starting, likely, share, finding.upper_bound)
+    action = Action(kind="iterator_once")
+    if "pass_line" in settings:
+        action = action.at_line(settings["pass_file"], int(settings["pass_line"]))
+    return action.saving(low_ends.NEW_ITERATORS * starting, likely, share, finding.upper_bound)
 
 
 def _for_epoch_starts(finding: "Finding") -> list[Action]:
@@ -115,24 +126,19 @@ def _for_epoch_starts(finding: "Finding") -> list[Action]:
         return [Action(kind="cheaper_epoch_start"), *supply, *rarer]
     changes: dict[str, int | None] = {"persistent_workers": True}
     cores = usable_cores(finding.device.facts)
-    if cores is not None and settings.get("workers", 0) > cores and _workers_compute(finding):
-        changes["num_workers"] = max(int(cores), 1)
-    keep = Action(kind="loader_settings", target=settings.get("name"), settings=changes)
+    if cores is not None and settings.get("workers", 0) > cores:
+        time = worker_time(finding.device, finding.loader)
+        if time is not None and time.running > time.blocked:
+            changes["num_workers"] = max(int(cores), 1)
+    keep = _change(finding, changes)
     name = "evaluation_start_ms" if finding.activity == "evaluation" else "loader_start_ms"
     if (start_ms := finding.device_steps.known(name)) is not None:
         # A pass's first batch still has to be made while the loop waits.
         share = finding.running_share
         starting = share * min(float(start_ms[1:].sum()) / finding.lost_ms, 1)
-        keep = keep.saving(0.7 * starting, (starting + share) / 2, share, finding.upper_bound)
+        low = low_ends.WORKER_STARTS * starting
+        keep = keep.saving(low, (starting + share) / 2, share, finding.upper_bound)
     return [keep, *_halved_code(finding)]
-
-
-def _workers_compute(finding: "Finding") -> bool:
-    rows = finding.device.workers
-    running_ms, blocked_ms = column(rows, "running_ms"), column(rows, "blocked_ms")
-    if running_ms is None or blocked_ms is None:
-        return False
-    return bool(np.nansum(running_ms) > np.nansum(blocked_ms))
 
 
 def _for_short_cores(finding: "Finding", less_work: list[Action]) -> list[Action]:
@@ -150,8 +156,7 @@ def _for_short_cores(finding: "Finding", less_work: list[Action]) -> list[Action
         and not settings.get("iterable")
     ):
         changes["num_workers"] = max(int(cores), 1)
-    fewer = [Action(kind="loader_settings", target=settings.get("name"), settings=changes)]
-    fewer = fewer if changes else []
+    fewer = [_change(finding, changes)] if changes else []
     more_cores = Action(kind="more_cores")
     if because in ("affinity", "quota", "neighbours"):
         return [more_cores, *less_work, *fewer]
@@ -173,12 +178,11 @@ def _more_supply(finding: "Finding") -> list[Action]:
         first = "prefetch"
     is_lone = finding.pattern in ("spikes", "rotating") and finding.activity == "training"
     deepens = first == "prefetch" or (first is None and is_lone and settings.get("workers") != 0)
-    action = Action(kind="loader_settings", target=settings.get("name"))
     gain = finding.gain
     if gain is None or _is_stage_without_workers(finding):
         if first is None and finding.limit is not None:  # the replay knew enough, and found none
             return []
-        return [replace(action, settings={"prefetch_factor" if deepens else "num_workers": None})]
+        return [_change(finding, {"prefetch_factor" if deepens else "num_workers": None})]
     changes: dict[str, int | None] = {}
     if deepens:
         changes["prefetch_factor"] = gain.prefetch
@@ -188,7 +192,7 @@ def _more_supply(finding: "Finding") -> list[Action]:
         changes["compute_threads"] = gain.compute_threads
     if settings.get("workers") == 0 and _would_restart_often(finding):
         changes["persistent_workers"] = True
-    return [replace(action, settings=changes).gaining(gain, gain, gain)]
+    return [_change(finding, changes).gaining(gain, gain, gain)]
 
 
 def _would_restart_often(finding: "Finding") -> bool:
@@ -207,10 +211,11 @@ def _less_work(finding: "Finding") -> list[Action]:
     copy = [Action(kind="local_copy")] if is_blocked else []
     reads = any(stage.kind in ("reading", "decoding") for stage in finding.stages[:1])
     actions += [*copy, *_halved_code(finding)] if reads else [*_halved_code(finding), *copy]
-    if finding.loader_settings.get("kind", finding.device.facts.loader_kind) == "function":
-        # A thread overlaps a wait with training, but not Python's work.
-        actions.insert(0 if is_blocked else len(actions), Action(kind="load_in_background"))
-    return actions
+    if finding.loader_settings.get("kind", finding.device.facts.loader_kind) != "function":
+        return actions
+    # A thread overlaps a wait with training, but not Python's work.
+    in_background = Action(kind="load_in_background")
+    return [in_background, *actions] if is_blocked else [*actions, in_background]
 
 
 def _halved_code(finding: "Finding") -> list[Action]:
@@ -237,7 +242,7 @@ def _resize_offline(finding: "Finding") -> list[Action]:
         _with_less_load(
             finding,
             Action(kind="resize_offline", target=decoding[0].name),
-            0.8 * (share + resizing / 2) * saved,
+            low_ends.SMALLER_PICTURES * (share + resizing / 2) * saved,
             (share + resizing / 2) * saved,
             1 - needed_ms / decode_ms * share,  # any later stage may work on all the pixels
         )
@@ -258,14 +263,14 @@ def _cache(finding: "Finding") -> list[Action]:
         if stage.kind == "transform" and "rand" not in stage.name.lower()
     )
     action = Action(kind="cache_data", target=repeated[0].name)
-    return [_with_less_load(finding, action, 0.7 * share, share, share + fixed)]
+    return [_with_less_load(finding, action, low_ends.CACHED_SAMPLES * share, share, share + fixed)]
 
 
 def _with_less_load(finding: "Finding", action: Action, *saved_shares: float) -> Action:
     """With its gain, from the least, likely and largest share of the loading that it saves."""
     if finding.judgement is None:
         return action
-    run, device = finding.run, finding.loading_device
+    run, device = finding.replayed
     try:
         gains = [replay.predict_load(run, device, 1 - s, finding.loader) for s in saved_shares]
     except ProfileError:

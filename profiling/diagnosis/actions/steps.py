@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from . import low_ends
 from .action import Action
 from .code import cheaper_code
 from .idle import for_idle_reasons, for_idle_time
@@ -57,7 +58,8 @@ def _saving(finding: "Finding", action: Action, part: float) -> Action:
         evaluation_ms = finding.device_steps.known("evaluation_ms")
         if evaluation_ms is not None:
             share = most = part * float(evaluation_ms.sum()) / finding.device_steps.wall_ms
-    return action.saving(share / 2, share, min(1.15 * most, 0.99), finding.upper_bound)
+    low = low_ends.OUTSIDE_THE_LOADING * share
+    return action.saving(low, share, min(1.15 * most, 0.99), finding.upper_bound)
 
 
 def _for_start_up(finding: "Finding") -> list[Action]:
@@ -81,8 +83,10 @@ def _for_training(finding: "Finding") -> list[Action]:
         return [Action(kind="group_by_length")]
     if finding.is_host_work and code is not None:
         action, share = code
-        name_fetch = Action(kind="name_fetch", target=finding.device.facts.suggested_fetch)
-        return [_saving(finding, action, share / 2), *[name_fetch] * bool(name_fetch.target)]
+        actions = [_saving(finding, action, share / 2)]
+        if name := finding.device.facts.suggested_fetch:
+            actions.append(Action(kind="name_fetch", target=name))
+        return actions
     match finding.pattern:
         case "rotating" if 2 * len(shape.steps) >= finding.step_count:
             if finding.device_steps.column("batch_elements") is None:

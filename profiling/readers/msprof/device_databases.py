@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -174,12 +175,17 @@ def strategies(sources: Sources, database_name: str, table: str) -> dict[Any, St
             parallel_type=str(parallel_type or ""),
             stage_count=stage_count if isinstance(stage_count, int) else 1,
             stage=stage if isinstance(stage, int) and stage >= 0 else None,
-            world_size=len(re.findall(r"\d+", str(members))) or None,
+            world_size=_count_of(str(members)) or None,
         )
         for rank, framework, parallel_type, stage_count, stage, members in zip(
             *(found or {}).values(), strict=True
         )
     }
+
+
+@lru_cache(maxsize=1)  # every rank lists all ranks
+def _count_of(members: str) -> int:
+    return len(re.findall(r"\d+", members))
 
 
 def own_strategy(sources: Sources) -> Strategy | None:

@@ -11,12 +11,13 @@ import pandas as pd
 from ...model import Device, Facts, Floats, Ints, column
 from ...notices import Notice
 from ...quantities import whole_percent
+from ..intervals import Intervals
 from . import host_activity
-from .events import Log
 from .gpu_readings import read_use
 from .gpu_use import IdleCurve
 from .host_activity import Doing
-from .timeline import Columns, Fetches, Spans, Steps
+from .log import Log
+from .timeline import Columns, Fetches, Steps
 
 _OF_LOADERS = ("loader_start_ms", "resume_ms", "crowded_out_ms")  # beside the wait
 _ON_TIME_SHARE, _LEAST_ON_TIME_STEPS = 0.05, 0.2
@@ -27,7 +28,7 @@ def with_accelerator(device: Device, log: Log, steps: Steps, waits: Fetches) -> 
     """`device` has the host's view of these steps."""
     host = device.iterations
     assert host is not None
-    use = read_use(log, Spans(steps.spans.start[:1], steps.spans.end[-1:]))
+    use = read_use(log, Intervals(steps.spans.start_ns[:1], steps.spans.end_ns[-1:]))
     device = replace(device, facts=replace(device.facts, **use.facts))
     fetches = None if device.fetches is None else waits
     if use.curve is not None:
@@ -40,7 +41,7 @@ def with_accelerator(device: Device, log: Log, steps: Steps, waits: Fetches) -> 
         return replace(device, iterations=host.assign(**columns), stacks=stacks)
     if device.facts.accelerator_unknown_because and fetches is not None:
         for_device_ms = (waits.wait_ms - _late_ms(log, waits)) * waits.counted_in(steps)
-        device_wait_ms = steps.sums(steps.rows_at(waits.spans.start), for_device_ms)
+        device_wait_ms = steps.sums(steps.rows_at(waits.spans.start_ns), for_device_ms)
         return replace(device, iterations=host.assign(device_wait_ms=device_wait_ms))
     return device
 
@@ -62,21 +63,21 @@ def _step_columns(
     log: Log, curve: IdleCurve, steps: Steps, fetches: Fetches | None, host: pd.DataFrame
 ) -> Columns:
     """Surest claims come first. The host's time in loaders is cut to what it cost."""
-    span_ms = (steps.spans.end - steps.spans.start) / 1e6
+    span_ms = (steps.spans.end_ns - steps.spans.start_ns) / 1e6
     columns: Columns = {}
     idle_ms, unclaimed_ms = np.zeros(len(span_ms)), span_ms.copy()
 
-    def claim(spans: Spans, wanted_ms: Floats) -> Floats:
+    def claim(spans: Intervals, wanted_ms: Floats) -> Floats:
         nonlocal curve, idle_ms, unclaimed_ms
         granted_ns, curve = curve.claimed_by(spans, 1e6 * wanted_ms)
-        rows = steps.rows_at(spans.start)
+        rows = steps.rows_at(spans.start_ns)
         granted_ms = steps.sums(rows, granted_ns / 1e6)
         idle_ms, unclaimed_ms = idle_ms + granted_ms, unclaimed_ms - steps.sums(rows, wanted_ms)
         return granted_ms
 
     if fetches is not None:
         late_ms = _late_ms(log, fetches) * fetches.counted_in(steps)
-        rows = steps.rows_at(fetches.spans.start)
+        rows = steps.rows_at(fetches.spans.start_ns)
         late_ms *= _costly_share(steps.sums(rows, late_ms), span_ms)[rows]
         columns["exposed_wait_ms"] = claim(fetches.spans, late_ms)
     elif (sampled_wait_ms := column(host, "wait_ms")) is not None:
@@ -137,13 +138,13 @@ def _late_ms(log: Log, waits: Fetches) -> Floats:
     """Each fetch without the time in which it only waited for the device, as a copy does."""
     fetches = log["fetches"]
     fetches = fetches.where(np.argsort(fetches["start_us"], kind="stable"))
-    rows = np.searchsorted(fetches.ns("start_us"), waits.spans.start).clip(max=len(fetches) - 1)
+    rows = np.searchsorted(fetches.ns("start_us"), waits.spans.start_ns).clip(max=len(fetches) - 1)
     inner_ms = fetches["inner_us"][rows] / 1e3
     is_wrapped = inner_ms >= 0
 
     samples = log["samples"]
     samples = samples.where(waits.spans.holds(samples.ns("at_us")))
-    fetch = np.searchsorted(waits.spans.start, samples.ns("at_us")) - 1
+    fetch = np.searchsorted(waits.spans.start_ns, samples.ns("at_us")) - 1
     weight_us = samples["weight_us"]
     waiting_us = weight_us * (host_activity.doing(log, samples) == Doing.WAITING)
 

@@ -1,4 +1,4 @@
-"""A version 2 recording's calls, with training told from evaluation, and the steps they make."""
+"""A recording's calls, with training told from evaluation, and the steps they make."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...model import Flags, Ints
-from ...recorder.files import GRADIENTS_OFF
+from ...recorder.files import FAILED, GRADIENTS_OFF, IN_BACKGROUND
+from ..intervals import Intervals
 from . import batches, bursts, places
 from .calls import FETCH, ITER, SAVE, STOP, UPDATE, Calls
-from .events import LoaderFacts, Log, Table
+from .events import LoaderFacts
+from .log import Log, Table
 from .roles import takes_turns, training_loaders
-from .timeline import Spans
 
 _SAVES = re.compile(r"^_*(save|write|dump|store|upload)(_|$)|^_*(checkpoint|snapshot)$")
 _FEWEST_UNUSED = 8  # batches without an update; fewer, of an unfinished epoch, are a look at it
@@ -33,20 +34,20 @@ class Loop:
 class Marks:
     """The stretches that are not training."""
 
-    evaluation: Spans
-    saves: Spans
-    compiles: Spans
+    evaluation: Intervals
+    saves: Intervals
+    compiles: Intervals
 
 
 def marks_of(log: Log, calls: Calls) -> Marks:
     return Marks(calls.evaluation_spans([]), checkpoints(log), spans_of(log["compile"]))
 
 
-def spans_of(events: Table) -> Spans:
-    return Spans(events.ns("start_us"), events.ns("end_us"))
+def spans_of(events: Table) -> Intervals:
+    return Intervals(events.ns("start_us"), events.ns("end_us"))
 
 
-def checkpoints(log: Log) -> Spans:
+def checkpoints(log: Log) -> Intervals:
     """Those on the loop's thread, each with the rest of the function that does the saving.
 
     Many such functions save into memory, and then write or upload that themselves.
@@ -55,16 +56,16 @@ def checkpoints(log: Log) -> Spans:
     samples = log["samples"].where(_is_in_saver(log)[log["samples"].ints("frame")])
     if not len(saves) or not len(samples):
         return saves
-    order = np.argsort(saves.start)
+    order = np.argsort(saves.start_ns)
     saves, at_ns = saves[order], samples.ns("at_us")
     others_ns = [log[name].ns("start_us") for name in ("fetches", "epoch_start", "epoch_end")]
-    calls_ns = np.sort(np.concatenate([*others_ns, log["updates"].ns("at_us"), saves.start]))
-    next_call_ns = np.append(calls_ns, 2**62)[np.searchsorted(calls_ns, saves.end)]
-    rows = (np.searchsorted(saves.start, at_ns) - 1).clip(0)
-    follows = (at_ns > saves.end[rows]) & (at_ns < next_call_ns[rows])
-    end_ns = saves.end.copy()
+    calls_ns = np.sort(np.concatenate([*others_ns, log["updates"].ns("at_us"), saves.start_ns]))
+    next_call_ns = np.append(calls_ns, 2**62)[np.searchsorted(calls_ns, saves.end_ns)]
+    rows = (np.searchsorted(saves.start_ns, at_ns) - 1).clip(0)
+    follows = (at_ns > saves.end_ns[rows]) & (at_ns < next_call_ns[rows])
+    end_ns = saves.end_ns.copy()
     np.maximum.at(end_ns, rows[follows], (at_ns + samples.ns("weight_us") // 2)[follows])
-    return Spans(saves.start, np.maximum(np.minimum(end_ns, next_call_ns), saves.end))
+    return Intervals(saves.start_ns, np.maximum(np.minimum(end_ns, next_call_ns), saves.end_ns))
 
 
 def _is_in_saver(log: Log) -> Flags:
@@ -80,6 +81,27 @@ def _is_in_saver(log: Log) -> Flags:
     return np.array([*inside, False])
 
 
+def loop_fetches(log: Log) -> tuple[Table, Ints]:
+    """In time order, with the loaders that a background thread reads for the loop.
+
+    Without an update, such a thread's fetches still count the steps.
+    """
+    fetches = log["fetches"]
+    fetches = fetches.where(np.argsort(fetches["start_us"], kind="stable"))
+    fetches = fetches.where((fetches["loader"] >= 0) & (fetches.ints("flags") & FAILED == 0))
+    own = (fetches.ints("flags") & IN_BACKGROUND) == 0
+    # A script may first look at one batch by itself.
+    if own.sum() > 1 or own.all():
+        return fetches.where(own), np.empty(0, np.int64)
+    in_background = np.unique(fetches.ints("loader")[~own])
+    return fetches.where(~own & (len(log["updates"]) == 0)), in_background
+
+
+def step_starts_us(log: Log) -> Ints:
+    loop = read_loop(log, loop_fetches(log)[0])
+    return loop.calls.start_ns[loop.first] // 1000
+
+
 def read_loop(log: Log, fetches: Table) -> Loop:
     """`fetches` are those that the loop waited for, in time order."""
     updates = log["updates"]
@@ -87,9 +109,9 @@ def read_loop(log: Log, fetches: Table) -> Loop:
         ends_us = log["backwards"]["end_us"]
         updates = updates.plus(np.column_stack([ends_us, np.zeros(len(ends_us))]))
     updates = updates.where(np.argsort(updates["at_us"], kind="stable"))
-    spans = Spans(fetches.ns("start_us"), fetches.ns("start_us") + fetches.ns("wait_us"))
+    spans = Intervals(fetches.ns("start_us"), fetches.ns("start_us") + fetches.ns("wait_us"))
     # An update before any fetch only sets an optimizer up, as wrappers of it do.
-    if len(fetches) and len(updates) and updates.ns("at_us")[-1] < spans.start[0]:
+    if len(fetches) and len(updates) and updates.ns("at_us")[-1] < spans.start_ns[0]:
         updates = updates.where(slice(0))
     updates = _with_unseen_updates(log, fetches, updates)
     evaluation = _is_evaluation(log, fetches, spans, updates.ns("at_us"))
@@ -111,7 +133,7 @@ def read_loop(log: Log, fetches: Table) -> Loop:
         count = int(per_step[0]) - usual if count and per_step[0] > 2 * usual else 0
     thrown_away, training = np.split(training, [count])
     # A library's skipping lies inside the fetch that also gives the first batch.
-    skipping = training[np.isin(calls.start[training], log["skipped"].ns("start_us"))][:1]
+    skipping = training[np.isin(calls.start_ns[training], log["skipped"].ns("start_us"))][:1]
     thrown_away = np.append(thrown_away, skipping)
     if not len(update_rows):
         return Loop(calls, training, training, thrown_away, 1, has_updates=False)
@@ -164,11 +186,11 @@ def _epoch_of(epochs: Table, loader: Ints, start_ns: Ints) -> Ints:
     return found
 
 
-def _is_evaluation(log: Log, fetches: Table, spans: Spans, updates_ns: Ints) -> Flags:
+def _is_evaluation(log: Log, fetches: Table, spans: Intervals, updates_ns: Ints) -> Flags:
     if len(fetches) == 0:
         return np.zeros(0, bool)
     epochs, loader = log["epoch_start"], fetches.ints("loader")
-    epoch = _epoch_of(epochs, loader, spans.start)
+    epoch = _epoch_of(epochs, loader, spans.start_ns)
     told = np.append(epochs["evaluation"], np.nan)[epoch]  # by the trainer's loop on the stack
     hinted = (fetches.ints("flags") & GRADIENTS_OFF) > 0
     if not len(updates_ns):
@@ -195,10 +217,10 @@ def _is_evaluation(log: Log, fetches: Table, spans: Spans, updates_ns: Ints) -> 
 
 
 def _without_updates(
-    use: Ints, hinted: Flags, epoch: Ints, ended: Ints, spans: Spans, updates_ns: Ints
+    use: Ints, hinted: Flags, epoch: Ints, ended: Ints, spans: Intervals, updates_ns: Ints
 ) -> Flags:
     """The fetches that no update follows. `ended` are the epochs that were read to their end."""
-    step = np.searchsorted(updates_ns, spans.start, "right")
+    step = np.searchsorted(updates_ns, spans.start_ns, "right")
     ends_step = np.append(step[1:] > step[:-1], step[-1] < len(updates_ns))
     ends_visit = ends_step | np.append(use[1:] != use[:-1], False)
     followed, visits = np.bincount(use, ends_step), np.bincount(use, ends_visit)
@@ -233,20 +255,20 @@ def _making(loader: LoaderFacts) -> tuple[object, ...]:
     return loader.file, loader.line, loader.kind, loader.workers, loader.batch_size
 
 
-def _calls(log: Log, fetches: Table, spans: Spans, evaluation: Flags, updates: Table) -> Calls:
+def _calls(log: Log, fetches: Table, spans: Intervals, evaluation: Flags, updates: Table) -> Calls:
     loader, epochs, ends = fetches.ints("loader"), log["epoch_start"], log["epoch_end"]
     ends = ends.where(np.isin(ends["loader"], loader))
     # An `iter()` and its end do what their batches do. Without any, the loader's other ones tell.
     evaluates = np.bincount(loader + 1, 2 * evaluation - 1, 2**10 + int(loader.max(initial=0))) > 0
     epochs = epochs.where(np.isin(epochs["loader"], loader))
     by_epoch = np.append(evaluates[epochs.ints("loader") + 1], False)
-    by_epoch[_epoch_of(epochs, loader, spans.start)] = evaluation
+    by_epoch[_epoch_of(epochs, loader, spans.start_ns)] = evaluation
     end_epoch = _epoch_of(epochs, ends.ints("loader"), ends.ns("start_us"))
-    updated = Spans(updates.ns("at_us"), updates.ns("at_us"))
-    updated = updated[updated.start >= spans.start[0]] if (~evaluation).any() else updated
+    updated = Intervals(updates.ns("at_us"), updates.ns("at_us"))
+    updated = updated[updated.start_ns >= spans.start_ns[0]] if (~evaluation).any() else updated
     saves = checkpoints(log)
     current = epochs["start_us"] >= (log.since_us or -np.inf)
-    began_ns = np.concatenate([spans.start[:1], updated.start[:1]]).min(initial=2**62)
+    began_ns = np.concatenate([spans.start_ns[:1], updated.start_ns[:1]]).min(initial=2**62)
     samples = batches.sample_counts(log, fetches)
     calls = Calls.merged(
         [
@@ -259,10 +281,10 @@ def _calls(log: Log, fetches: Table, spans: Spans, evaluation: Flags, updates: T
             ),
             Calls.of(spans, FETCH, loader, evaluation, fetches.ints("ready"), 0, samples),
             Calls.of(spans_of(ends), STOP, ends.ints("loader"), by_epoch[end_epoch]),
-            Calls.of(saves[saves.start > began_ns], SAVE),
+            Calls.of(saves[saves.start_ns > began_ns], SAVE),
         ]
     )
     # Rows of several kinds were dropped, so the number of steps among them is unknown.
-    rows = np.searchsorted(calls.start, log["dropped"].ns("at_us"))
+    rows = np.searchsorted(calls.start_ns, log["dropped"].ns("at_us"))
     dropped = np.bincount(rows, minlength=len(calls) + 1)[:-1] > 0
     return replace(calls, dropped=dropped.astype(np.int64))

@@ -7,7 +7,8 @@ import numpy as np
 
 from ...model import Floats, Ints
 from ...recorder.files import REPEATED
-from .events import Log, Member, Table
+from .events import Member
+from .log import Log, Table
 from .timeline import Columns, Steps
 
 _CHANNELS = (1, 3, 4)

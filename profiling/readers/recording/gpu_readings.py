@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ...model import Floats, Ints
-from .events import Log, Table
+from ..intervals import Intervals
 from .gpu_use import IdleCurve, covered_share, idle_curve
-from .timeline import Spans
+from .log import Log, Table
 
 _BACKENDS = {"mps": "Apple's MPS", "metal": "Apple's Metal", "xpu": "Intel's XPU"}
 _READABLE = ("cuda", "rocm", "gpu")
@@ -28,7 +28,7 @@ class Use:
     facts: dict[str, Any] = field(default_factory=dict)  # for `Facts`
 
 
-def read_use(log: Log, whole: Spans) -> Use:
+def read_use(log: Log, whole: Intervals) -> Use:
     """`whole` is one span, from the start of the first step to the end of the last."""
     job = log.facts
     facts: dict[str, Any] = {"backend": job.backend, "detects_anomalies": job.detects_anomalies}
@@ -52,7 +52,7 @@ def read_use(log: Log, whole: Spans) -> Use:
     return Use(idle_curve(*_mean_of_gpus(readings), whole), facts | _health(log, conditions))
 
 
-def _of_working_gpus(log: Log, whole: Spans) -> tuple[Table, Table]:
+def _of_working_gpus(log: Log, whole: Intervals) -> tuple[Table, Table]:
     """JAX opens every GPU of a machine, and may use one. A GPU that was read for only a part of
     the run was the recorder's first guess."""
     readings, conditions = log["gpu_busy"], log["gpu_condition"]
@@ -80,12 +80,12 @@ def _mean_of_gpus(readings: Table) -> tuple[Ints, Floats]:
     return max(gpus, key=len).ns("at_us"), np.mean(percent, axis=0) / 100
 
 
-def _unknown_because(log: Log, readings: Table, conditions: Table, whole: Spans) -> str | None:
+def _unknown_because(log: Log, readings: Table, conditions: Table, whole: Intervals) -> str | None:
     job = log.facts
     if job.backend not in _READABLE:
         name = _BACKENDS.get(job.backend or "", (job.backend or "").upper())
         return f"Stallscope has no way to read it through {name}"
-    is_short = whole.end[0] - whole.start[0] < _SHORTEST_RUN_NS
+    is_short = whole.end_ns[0] - whole.start_ns[0] < _SHORTEST_RUN_NS
     if is_short or len(readings) < 2 or covered_share(readings.ns("at_us"), whole) < _LEAST_COVERED:
         lacking = "the run is too short for" if is_short else "parts of the run lack"
         return job.gpu_unknown_because or f"{lacking} the driver's readings"

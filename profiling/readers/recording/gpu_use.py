@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...model import Floats, Ints
-from .timeline import Spans
+from ..intervals import Intervals
 
 _LONGEST_PERIOD_NS = 10**9  # NVML's
 _CHANGES_LOOKED_AT = 100
@@ -29,17 +29,17 @@ class IdleCurve:
     def until(self, stamps: Ints | Floats) -> Floats:
         return np.asarray(np.interp(stamps, self.at_ns, self.idle_ns))
 
-    def within(self, spans: Spans) -> Floats:
-        return self.until(spans.end) - self.until(spans.start)
+    def within(self, spans: Intervals) -> Floats:
+        return self.until(spans.end_ns) - self.until(spans.start_ns)
 
-    def shared_out(self, spans: Spans, room_ns: Floats) -> Floats:
+    def shared_out(self, spans: Intervals, room_ns: Floats) -> Floats:
         """Evenly among neighbouring spans, as far as each has room. No reading is any finer."""
         block_ns = max(_REACHES_IN_A_BLOCK * self.reach_ns, 1)
-        blocks = np.unique((spans.start - spans.start[0]) // block_ns, return_inverse=True)[1]
+        blocks = np.unique((spans.start_ns - spans.start_ns[0]) // block_ns, return_inverse=True)[1]
         idle_ns, free_ns = np.bincount(blocks, self.within(spans)), np.bincount(blocks, room_ns)
         return np.asarray(room_ns * (idle_ns / np.maximum(free_ns, 1)).clip(0, 1)[blocks])
 
-    def claimed_by(self, spans: Spans, wanted_ns: Floats) -> tuple[Floats, "IdleCurve"]:
+    def claimed_by(self, spans: Intervals, wanted_ns: Floats) -> tuple[Floats, "IdleCurve"]:
         """What each span, in time order, gets of the idle time near it, and what is left."""
         # Close by first, or what is left over would all be pushed to the end of the run.
         close_ns, left = self._claimed(spans, wanted_ns, self.reach_ns // 4)
@@ -47,14 +47,14 @@ class IdleCurve:
         return close_ns + further_ns, left
 
     def _claimed(
-        self, spans: Spans, wanted_ns: Floats, reach_ns: int
+        self, spans: Intervals, wanted_ns: Floats, reach_ns: int
     ) -> tuple[Floats, "IdleCurve"]:
         rows = np.flatnonzero(wanted_ns >= 1)
         granted_ns = np.zeros(len(spans))
         if len(rows) == 0:
             return granted_ns, self
-        firsts = self.until(spans.start[rows] - reach_ns).tolist()
-        lasts = self.until(spans.end[rows] + reach_ns).tolist()
+        firsts = self.until(spans.start_ns[rows] - reach_ns).tolist()
+        lasts = self.until(spans.end_ns[rows] + reach_ns).tolist()
         edges, taken_until = [], 0.0
         for first, last, wanted in zip(firsts, lasts, wanted_ns[rows].tolist(), strict=True):
             begin = max(taken_until, first)
@@ -66,13 +66,13 @@ class IdleCurve:
         return granted_ns, replace(self, idle_ns=left_ns)
 
 
-def idle_curve(at_ns: Ints, busy: Floats, whole: Spans) -> IdleCurve:
+def idle_curve(at_ns: Ints, busy: Floats, whole: Intervals) -> IdleCurve:
     """Each reading, from 0 to 1, stands for the time since the one before it.
 
     What the GPU idled before the single span `whole` began is left out.
     """
     period_ns, gap_ns = _period_ns(at_ns, busy), float(np.median(np.diff(at_ns)))
-    start_ns, end_ns = int(whole.start[0]), int(whole.end[0])
+    start_ns, end_ns = int(whole.start_ns[0]), int(whole.end_ns[0])
     reach_ns = int(period_ns + gap_ns)
     # On average, the middle of a reading's period lies one period back.
     edges_ns = at_ns - period_ns + gap_ns / 2
@@ -87,12 +87,12 @@ def idle_curve(at_ns: Ints, busy: Floats, whole: Spans) -> IdleCurve:
     return replace(curve, idle_ns=np.maximum(idle_ns - before_ns, 0))
 
 
-def covered_share(at_ns: Ints, whole: Spans) -> float:
+def covered_share(at_ns: Ints, whole: Intervals) -> float:
     """How much of the single span `whole` has readings."""
-    gaps = Spans(np.append(whole.start, at_ns), np.append(at_ns, whole.end))
-    length_ns = int(whole.end[0] - whole.start[0])
+    gaps = Intervals(np.append(whole.start_ns, at_ns), np.append(at_ns, whole.end_ns))
+    length_ns = int(whole.end_ns[0] - whole.start_ns[0])
     longest_ns = min(_LONGEST_GAP_NS, max(length_ns // 4, _LONGEST_PERIOD_NS))
-    missing = gaps[gaps.end - gaps.start > longest_ns]
+    missing = gaps[gaps.end_ns - gaps.start_ns > longest_ns]
     return 1 - float(missing.within(whole)[0]) / length_ns
 
 

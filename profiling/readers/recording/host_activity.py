@@ -10,7 +10,7 @@ import numpy as np
 
 from ...model import Ints
 from . import places
-from .events import Log, Table
+from .log import Log, Table
 from .places import Code, Site
 
 

@@ -33,6 +33,8 @@ class Header(msgspec.Struct):
     job_id: str | None = None
     script: str | None = None
     command: str | None = None
+    code: str | None = None
+    fingerprint: str | None = None
     trial: bool | None = None
     folder: str | None = None
     python: str | None = None
@@ -61,13 +63,14 @@ class Lines:
     count: int = 0
     first: bytes = b""
     skipped: Skipped = field(default_factory=Skipped)
+    has_header: bool = True
 
     def feed(self, block: bytes, take: Callable[[bytes], None]) -> "Lines":
         """Hands each event's line to `take`, and counts those that it cannot read."""
         lines = block.splitlines()
         bad_lines = []
         for number, line in enumerate(lines, start=self.count + 1):
-            if number > 1 and line.strip(b" \t\x1a"):
+            if (number > 1 or not self.has_header) and line.strip(b" \t\x1a"):
                 try:
                     take(line)
                 except UNREADABLE:
@@ -76,7 +79,7 @@ class Lines:
         if bad_lines:
             skipped = skipped.plus(len(bad_lines), bad_lines, "it is cut off or damaged")
         first = self.first if self.count or not lines else lines[0]
-        return Lines(self.count + len(lines), first, skipped)
+        return Lines(self.count + len(lines), first, skipped, self.has_header)
 
 
 def version_of(file: File) -> int | None:

@@ -3,17 +3,18 @@
 import numpy as np
 import pandas as pd
 
+from ..intervals import Intervals
 from .activities import Marks
-from .events import Log
+from .log import Log
 from .pauses import Pauses
-from .timeline import Spans, Steps
+from .timeline import Steps
 
 
 def how_it_ended(log: Log) -> str | None:
     """None if the recording stopped before the job did, or cannot tell killed from running."""
     end = log.end
     if end is None:
-        return "running" if (log.version or 2) >= 3 else None
+        return "running" if (log.version or 2) >= 3 and log.until_us is None else None
     if end.reason == "killed" or end.error_type == "KeyboardInterrupt":
         return "killed"
     if end.reason != "exit":
@@ -27,7 +28,7 @@ def outside_steps(
     last_us = max(log.latest_us, log.end.at_us if log.end else 0)
     first_ns = until_ns = last_ns = 1000 * int(paused.running_us(np.array([float(last_us)]))[0])
     if steps is not None:
-        first_ns, until_ns = steps.origin_ns, int(steps.spans.end[-1])
+        first_ns, until_ns = steps.origin_ns, int(steps.spans.end_ns[-1])
     before = paused.at_ns <= first_ns
     after = (paused.at_ns >= until_ns) & ~before
     saves, compiles = marks.saves, marks.compiles
@@ -38,9 +39,9 @@ def outside_steps(
         windows.append(
             ("shut_down", until_ns, max(last_ns, until_ns), paused.lengths_ms[after].sum())
         )
-    rows = []
+    rows = [] if log.since_us is None else [("training", log.since_us / 1e3, True)]
     for activity, start_ns, end_ns, pauses_ms in windows:
-        window = Spans(np.array([start_ns]), np.array([end_ns]))
+        window = Intervals(np.array([start_ns]), np.array([end_ns]))
         saving_ms, marked_ms = (
             spans.within(window)[0] / 1e6 for spans in (saves, saves + compiles)
         )

@@ -6,7 +6,8 @@ import pandas as pd
 from ...model import Ints
 from . import activities, batches
 from .calls import FETCH, Calls
-from .events import LoaderFacts, Log
+from .events import LoaderFacts
+from .log import Log
 from .timeline import known_columns
 
 _AS_RECORDED = (

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...model import Flags, Floats, Ints
+from ..intervals import Intervals
 from . import places
 from .activities import spans_of
-from .events import Log
-from .timeline import Spans, Steps
+from .log import Log
+from .timeline import Steps
 
 _SHORTEST_PAUSE_NS = 500_000_000
 _DEBUGGER_CALLS = {"interaction", "do_wait_suspend", "_do_wait_suspend"}
@@ -24,26 +25,26 @@ _MOMENTS = ("at_us", "start_us", "end_us", "busy_since_us")
 
 @dataclass(frozen=True)
 class Pauses:
-    spans: Spans  # in time order, and apart from each other
+    spans: Intervals  # in time order, and apart from each other
 
     @property
     def lengths_ms(self) -> Floats:
-        return (self.spans.end - self.spans.start) / 1e6
+        return (self.spans.end_ns - self.spans.start_ns) / 1e6
 
     @property
     def at_ns(self) -> Ints:
         """Where each was cut out."""
-        return 1000 * self.running_us(self.spans.start / 1e3).astype(np.int64)
+        return 1000 * self.running_us(self.spans.start_ns / 1e3).astype(np.int64)
 
     def in_steps_ms(self, steps: Steps) -> Floats:
-        amid = (self.at_ns > steps.origin_ns) & (self.at_ns < steps.spans.end[-1])
+        amid = (self.at_ns > steps.origin_ns) & (self.at_ns < steps.spans.end_ns[-1])
         return steps.sums(steps.rows_at(self.at_ns[amid]), self.lengths_ms[amid])
 
     def running_us(self, moments_us: Floats) -> Floats:
         """On a clock that stands still in the pauses."""
         if not len(self.spans):
             return moments_us
-        edges_us = np.column_stack([self.spans.start, self.spans.end]).ravel() / 1e3
+        edges_us = np.column_stack([self.spans.start_ns, self.spans.end_ns]).ravel() / 1e3
         paused_us = 1e3 * np.cumsum(np.column_stack([0 * self.lengths_ms, self.lengths_ms]))
         return np.asarray(moments_us - np.round(np.interp(moments_us, edges_us, paused_us)))
 
@@ -75,27 +76,27 @@ def find_pauses(log: Log) -> Pauses:
     spans = spans_of(log["suspended"]) + spans_of(log["traced"]) + _idle_spans(log)
     if not len(spans):
         return Pauses(spans)
-    order = np.argsort(spans.start)
-    start, end = spans.start[order], np.maximum.accumulate(spans.end[order])
+    order = np.argsort(spans.start_ns)
+    start, end = spans.start_ns[order], np.maximum.accumulate(spans.end_ns[order])
     opens = np.append(True, start[1:] > end[:-1])
-    return Pauses(Spans(start[opens], end[np.roll(opens, -1)]))
+    return Pauses(Intervals(start[opens], end[np.roll(opens, -1)]))
 
 
-def _idle_spans(log: Log) -> Spans:
+def _idle_spans(log: Log) -> Intervals:
     samples = log["samples"]
     samples = samples.where(np.argsort(samples["at_us"], kind="stable"))
     at_ns, is_idle = samples.ns("at_us"), _is_idle(log, samples.ints("frame"), samples.ints("site"))
     is_idle |= _awaits_events(log, samples.ints("frame")) & _is_between_passes(log, at_ns)
     if not is_idle.any():
-        return Spans(at_ns[:0], at_ns[:0])
+        return Intervals(at_ns[:0], at_ns[:0])
     # A pause reaches from the last sign of work before it to the first one after it.
     fetches, epochs = log["fetches"], log["epoch_start"]
     signs = [fetches.ns("start_us"), fetches.ns("start_us") + fetches.ns("wait_us")]
     signs += [epochs.ns("start_us"), log["epoch_end"].ns("end_us"), log["updates"].ns("at_us")]
     work_ns = np.sort(np.concatenate([at_ns[:1] - 1, at_ns[~is_idle], *signs, at_ns[-1:] + 1]))
     after = np.unique(np.searchsorted(work_ns, at_ns[is_idle]))
-    spans = Spans(work_ns[after - 1], work_ns[after])
-    return spans[spans.end - spans.start >= _SHORTEST_PAUSE_NS]
+    spans = Intervals(work_ns[after - 1], work_ns[after])
+    return spans[spans.end_ns - spans.start_ns >= _SHORTEST_PAUSE_NS]
 
 
 def _is_idle(log: Log, frames: Ints, sites: Ints) -> Flags:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ...model import Floats
-from .events import Log
+from .log import Log
 
 # The lines of one moment reach the file within this time of each other.
 _WRITTEN_WITHIN_US = 1_000_000
@@ -31,6 +31,8 @@ def find_holes(log: Log) -> list[tuple[float, float]]:
     usage = log["usage"]
     start_us, end_us = np.sort(usage["start_us"])[1:], np.sort(usage["end_us"])[:-1]
     missing = start_us - end_us > _WRITTEN_WITHIN_US / 2
+    for from_us, until_us in log.unread_us:
+        missing &= (end_us > until_us) | (start_us < from_us)
     lost = [*zip(end_us[missing], start_us[missing], strict=True)]
     lost += [(at_us, at_us) for at_us in log.lost_at_us]
     if not lost:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...model import Ints
-from .timeline import Spans
+from ..intervals import Intervals
 
 # Evaluation has no backward pass, so it does well under this share of training's work.
 _TRAINING_WORK = 0.7
@@ -11,7 +11,7 @@ _SUBSTANTIAL = 0.25  # of the busiest loader's work or batches
 
 
 def training_loaders(
-    fetches: list[Spans],
+    fetches: list[Intervals],
     batch_sizes: list[int | None],
     candidates: list[int],
     *,
@@ -21,7 +21,7 @@ def training_loaders(
     candidates = candidates or list(range(len(fetches)))
     if len(candidates) == 1:
         return candidates
-    starts = np.sort(np.concatenate([own.start for own in fetches]))
+    starts = np.sort(np.concatenate([own.start_ns for own in fetches]))
     sized = all(batch_sizes[index] for index in candidates)
     total_ns, pace_ns = {}, {}
     for index in candidates:
@@ -30,10 +30,10 @@ def training_loaders(
         pace_ns[index] = work_ns / ((batch_sizes[index] or 1) if sized else 1)
     busy = [i for i in candidates if total_ns[i] >= _SUBSTANTIAL * max(total_ns.values())]
     hard = [i for i in busy if pace_ns[i] >= _TRAINING_WORK * max(pace_ns[b] for b in busy)]
-    main = min(hard, key=lambda index: fetches[index].start[0])
+    main = min(hard, key=lambda index: fetches[index].start_ns[0])
 
     def trains_too(index: int) -> bool:
-        turns = np.searchsorted(fetches[main].start, fetches[index].start)
+        turns = np.searchsorted(fetches[main].start_ns, fetches[index].start_ns)
         amid = turns[(turns > 0) & (turns < len(fetches[main]))]
         if len(amid):
             return takes_turns(amid)
@@ -49,13 +49,13 @@ def takes_turns(steps: Ints) -> bool:
     return bool(len(steps) > 2 and 2 * len(steps) >= steps[-1] - steps[0] + 1)
 
 
-def _mean_work_ns(own: Spans, all_starts: Ints, runs_ahead: bool) -> float:
-    following = np.searchsorted(all_starts, own.start, "right")
+def _mean_work_ns(own: Intervals, all_starts: Ints, runs_ahead: bool) -> float:
+    following = np.searchsorted(all_starts, own.start_ns, "right")
     known = following < len(all_starts)
     until = all_starts[following[known]]
-    work_ns = until - own.end[known]
+    work_ns = until - own.end_ns[known]
     # What follows the last batch of a stretch may be anything, such as a checkpoint. A loop that
     # runs ahead, though, may only then wait for all its work.
-    goes_on = np.append(own.start[1:], 0)[known] == until
+    goes_on = np.append(own.start_ns[1:], 0)[known] == until
     work_ns = work_ns[goes_on] if goes_on.any() and not runs_ahead else work_ns
     return max(float(work_ns.mean()), 0.0) if len(work_ns) else 0.0

@@ -3,32 +3,41 @@
 import numpy as np
 
 from ...model import Flags, Floats
+from ...recorder.pace import THIN_PERIOD_US
+from ..intervals import Intervals
 from . import places
-from .events import Log, Table
+from .activities import spans_of
+from .log import Log, Table
 from .stacks import inside
-from .timeline import Columns, Spans, Steps
+from .timeline import Columns, Steps
 
 _CROWDED_SHARE = 0.25  # of the time; a loop that shares cores with its workers always queues a bit
 _DISPLACED_SHARE = 0.1
 _THREADS_AT_WORK = 0.2  # of a core; the recorder's and the loader's own threads use less
 _STEPS_AFTER_A_FORK = 2
 _FEWEST_RESTARTS = 3
+_SAMPLES_FOR_A_STEP, _SAMPLES_POOLED, _ALIKE_IN_LENGTH = 20, 1000, 1.25
 
 
-def host_columns(log: Log, steps: Steps, accounted: Spans) -> Columns:
+def host_columns(log: Log, steps: Steps, accounted: Intervals) -> Columns:
     """What the loop did outside loaders, evaluation and saving, shared out as its samples are."""
+    # With peers, the backward pass exchanges the gradients. It is timed, so it needs no samples.
+    with_backwards = accounted + spans_of(log["backwards"]) if log.has_peers else accounted
+    backward_ms = steps.covered_ms(with_backwards) - steps.covered_ms(accounted)
+    accounted = with_backwards
     samples = _of_the_loops_own_time(log, steps, accounted)
     if len(samples) == 0:
-        return {}
+        return {"collective_ms": backward_ms} if backward_ms.any() else {}
     is_host = samples["place"] == places.HOST
     columns: Columns = {"host_ms": _sampled_ms(samples, is_host, steps, accounted)}
     in_collective = samples["place"] == places.COLLECTIVE
-    if in_collective.any() or log.facts.parallel_library:
-        columns["collective_ms"] = _sampled_ms(samples, in_collective, steps, accounted)
+    if in_collective.any() or backward_ms.any() or log.facts.parallel_library:
+        sampled_ms = _sampled_ms(samples, in_collective, steps, accounted)
+        columns["collective_ms"] = backward_ms + sampled_ms
     return columns
 
 
-def unbounded_loader_ms(log: Log, steps: Steps, accounted: Spans) -> Floats:
+def unbounded_loader_ms(log: Log, steps: Steps, accounted: Intervals) -> Floats:
     """A loader's time outside its timed calls, as when a dropped iterator ends its workers."""
     samples = inside(log["samples"], steps)
     samples = samples.where(~accounted.holds(samples.ns("at_us")))
@@ -38,7 +47,7 @@ def unbounded_loader_ms(log: Log, steps: Steps, accounted: Spans) -> Floats:
     return _sampled_ms(samples, in_loader, steps, accounted)
 
 
-def background_columns(log: Log, steps: Steps, accounted: Spans) -> Columns:
+def background_columns(log: Log, steps: Steps, accounted: Intervals) -> Columns:
     """For a loop that a thread of its own feeds: its wait at that thread's queue, and for the lock.
 
     Empty if the samples show no such thread.
@@ -69,7 +78,7 @@ def background_columns(log: Log, steps: Steps, accounted: Spans) -> Columns:
         # The loop neither runs nor waits for a batch, while a thread of its process does run.
         threads_ms = _spread_ms(threads, "running_us", steps)
         loop_ms = _spread_ms(log["usage"], "running_us", steps) - threads_ms
-        span_ms = (steps.spans.end - steps.spans.start) / 1e6
+        span_ms = (steps.spans.end_ns - steps.spans.start_ns) / 1e6
         locked_out_ms = np.minimum(span_ms - loop_ms, threads_ms) - wait_ms
         if locked_out_ms.sum() >= _CROWDED_SHARE * span_ms.sum():
             columns["crowded_out_ms"] = locked_out_ms.clip(0)
@@ -93,31 +102,44 @@ def restart_slowdown_ms(work_ms: Floats, epoch_starts: Flags) -> Floats:
     return slowdown_ms
 
 
-def _of_the_loops_own_time(log: Log, steps: Steps, accounted: Spans) -> Table:
+def _of_the_loops_own_time(log: Log, steps: Steps, accounted: Intervals) -> Table:
     samples = inside(log["samples"], steps)
     own = (samples["place"] > places.LOADER) & (samples["place"] < places.CHECKPOINT)
     return samples.where(own & ~accounted.holds(samples.ns("at_us")))
 
 
-def _sampled_ms(samples: Table, counted: Flags, steps: Steps, accounted: Spans) -> Floats:
-    free_ms = (steps.spans.end - steps.spans.start) / 1e6 - steps.covered_ms(accounted)
+def _sampled_ms(samples: Table, counted: Flags, steps: Steps, accounted: Intervals) -> Floats:
+    free_ms = (steps.spans.end_ns - steps.spans.start_ns) / 1e6 - steps.covered_ms(accounted)
     rows, weight = steps.rows_at(samples.ns("at_us") - 1), samples["weight_us"] + 1e-9
     total = steps.sums(rows, weight)
     sampled = total > 0
     share = steps.sums(rows, weight * counted)[sampled] / total[sampled]
     shares = np.full(len(total), share.mean())  # a step may be too short for a sample
     shares[sampled] = share
+    order = np.argsort(rows, kind="stable")
+    places_in_time = np.searchsorted(rows[order], np.arange(len(total))).clip(max=len(rows) - 1)
+    period_us = weight[order][places_in_time]
+    is_thin = (period_us >= THIN_PERIOD_US) & (1e3 * free_ms < _SAMPLES_FOR_A_STEP * period_us)
+    if is_thin.any():
+        # One or two samples tell nothing of a step, so it shares with its like in length and time.
+        lengths = np.floor(np.log(free_ms.clip(1e-3)) / np.log(_ALIKE_IN_LENGTH))
+        groups = np.unique(
+            lengths + 1000 * (places_in_time // _SAMPLES_POOLED), return_inverse=True
+        )[1]
+        pooled_us = np.bincount(groups, total)[groups]
+        counted_us = np.bincount(groups, steps.sums(rows, weight * counted))[groups]
+        np.divide(counted_us, pooled_us, out=shares, where=is_thin & (pooled_us > 0))
     return np.asarray(shares * free_ms)
 
 
-def crowding_columns(log: Log, steps: Steps, accounted: Spans) -> Columns:
+def crowding_columns(log: Log, steps: Steps, accounted: Intervals) -> Columns:
     """Too many workers may slow the loop so much that it no longer waits for them."""
     usage, times = log["usage"], log["worker_time"]
     usage = usage.where(usage["loop_queued_us"] >= 0)
     times = times.where((times["worker"] >= 0) & (times["pid"] != (log.header and log.header.pid)))
     if len(usage) == 0 or len(times) == 0 or not log.facts.cores:
         return {}
-    span_ms = (steps.spans.end - steps.spans.start) / 1e6
+    span_ms = (steps.spans.end_ns - steps.spans.start_ns) / 1e6
     queued_ms = _spread_ms(usage, "loop_queued_us", steps)
     workers_ms = _spread_ms(times, "running_us", steps) + _spread_ms(
         times, "other_running_us", steps
@@ -168,6 +190,6 @@ def _spread_ms(reports: Table, name: str, steps: Steps) -> Floats:
     rates = np.nan_to_num(reports[name]) / np.maximum(end_us - start_us, 1)
     order = np.argsort(at_us := np.append(start_us, end_us), kind="stable")
     grown_us = np.cumsum(np.append(rates, -rates)[order])[:-1] * np.diff(at_us[order])
-    edges_us = np.append(steps.spans.start, steps.spans.end[-1]) / 1e3
+    edges_us = np.append(steps.spans.start_ns, steps.spans.end_ns[-1]) / 1e3
     totals_us: Floats = np.interp(edges_us, at_us[order], np.append(0, np.cumsum(grown_us)))
     return np.diff(totals_us) / 1e3

@@ -12,8 +12,8 @@ from ...model import Floats, IdleReason, Ints
 from ...recorder.redaction import blank_fragment
 from . import host_activity, places, stages
 from .activities import Marks
-from .events import Log, Table
 from .loaders import LoaderIds
+from .log import Log, Table
 from .stages import Call, Stage
 from .timeline import Steps
 
@@ -52,7 +52,7 @@ class StackReader:
         evaluates = marks.evaluation.holds(at_ns) & ~np.isin(loader, ids.training)
         activities = {
             _START_UP: at_ns <= steps.origin_ns,
-            _SHUT_DOWN: at_ns > steps.spans.end[-1],
+            _SHUT_DOWN: at_ns > steps.spans.end_ns[-1],
             _CHECKPOINT: (place == places.CHECKPOINT) | (marks.saves.holds(at_ns) & (worker < 0)),
             _COMPILE: marks.compiles.holds(at_ns) & (worker < 0),
             _EVALUATION: evaluates | np.isin(loader, ids.evaluating),
@@ -186,7 +186,7 @@ class StackReader:
 
 def inside(samples: Table, steps: Steps) -> Table:
     at_ns = samples.ns("at_us")
-    return samples.where((at_ns > steps.origin_ns) & (at_ns <= steps.spans.end[-1]))
+    return samples.where((at_ns > steps.origin_ns) & (at_ns <= steps.spans.end_ns[-1]))
 
 
 def source_table(log: Log) -> pd.DataFrame | None:

@@ -10,10 +10,10 @@ from ...model import Flags, Floats, Ints
 from ...recorder.files import FAILED
 from . import host_activity, places
 from .calls import Calls
-from .events import Log, Table
 from .host_activity import Doing
 from .life import how_it_ended
 from .loaders import LoaderIds, own_place
+from .log import Log, Table
 from .timeline import known_columns
 
 # A fetch hangs if it has taken this long, and this many times a slow one of the same job.
@@ -60,9 +60,9 @@ def _standing_still(log: Log, calls: Calls) -> tuple[float, Table] | None:
     if len(calls) < 2 or len(samples) == 0:
         return None
     last_us = samples["at_us"].max()
-    longest_us = np.diff(calls.start).max() / 1e3
+    longest_us = np.diff(calls.start_ns).max() / 1e3
     least_us = max(1e6 * _HANG_AT_START_S, _HANG_FACTOR * longest_us)
-    since_us = last_us - calls.end.max() / 1e3
+    since_us = last_us - calls.end_ns.max() / 1e3
     if since_us < least_us:
         return None
     latest = samples.where(samples["at_us"] > last_us - least_us / 2)
@@ -76,7 +76,7 @@ def _hang_in_collective(log: Log, calls: Calls, ids: LoaderIds) -> dict[str, obj
     if stuck is None:
         return None
     # NCCL's calls return at once, so the host stands wherever it next needs a result.
-    behind_a_kernel = bool(log.facts.runs_ahead) and _has_peers(log)
+    behind_a_kernel = bool(log.facts.runs_ahead) and log.has_peers
     behind_a_kernel &= bool((host_activity.doing(log, stuck[1]) == Doing.WAITING).all())
     if not (behind_a_kernel or _is_in_collective(log, int(stuck[1]["frame"][-1]))):
         return None
@@ -109,12 +109,8 @@ def _is_in_collective(log: Log, frame: int, backward_too: bool = True) -> bool:
     if frame < 0:
         return False
     place = places.frame_places(list(log.frames))[frame]
-    exchanges = backward_too and place == places.BACKWARD and _has_peers(log)
+    exchanges = backward_too and place == places.BACKWARD and log.has_peers
     return place == places.COLLECTIVE or exchanges
-
-
-def _has_peers(log: Log) -> bool:
-    return log.header is not None and (log.header.world_size or 1) > 1
 
 
 def _of_worker(table: Table, loader: float, worker: float, rows: Flags) -> Table:
@@ -131,7 +127,7 @@ def _hang(log: Log, calls: Calls, waits_ms: Floats, ids: LoaderIds) -> dict[str,
     if len(waits_ms) > 1:  # the first holds the workers' start
         least_s = max(_HANG_S, _HANG_FACTOR * float(np.quantile(waits_ms[1:], 0.99)) / 1e3)
     begun = log["epoch_start"]["end_us"].max(initial=0)
-    returned_us = max(calls.end.max(initial=0) / 1e3, begun)
+    returned_us = max(calls.end_ns.max(initial=0) / 1e3, begun)
     if returned_us > start_us + 1 or at_us - start_us < least_s * 1e6:
         return None
     times = log["worker_time"]

@@ -8,45 +8,9 @@ import numpy as np
 import pandas as pd
 
 from ...model import Flags, Floats, Ints
-from ..intervals import merged
+from ..intervals import Intervals
 
 Columns = dict[str, Floats | Ints | Flags]
-
-
-@dataclass(frozen=True)
-class Spans:
-    """Rows of a start and an end, in any order. Where they overlap, the time counts once."""
-
-    start: Ints
-    end: Ints
-
-    def __len__(self) -> int:
-        return len(self.start)
-
-    def __getitem__(self, rows: Flags | Ints) -> "Spans":
-        return Spans(self.start[rows], self.end[rows])
-
-    def __add__(self, other: "Spans") -> "Spans":
-        return Spans(np.append(self.start, other.start), np.append(self.end, other.end))
-
-    def holds(self, stamps: Ints) -> Flags:
-        return self._within(Spans(stamps - 1, stamps)) > 0
-
-    def within(self, windows: "Spans") -> Ints:
-        """How much of each window these spans cover. The windows are in time order."""
-        # Most spans are rare, and so are the windows that they touch.
-        first = np.searchsorted(windows.end, self.start)
-        counts = np.maximum(np.searchsorted(windows.start, self.end) - first, 0)
-        if counts.sum() > len(windows):
-            return self._within(windows)
-        rows = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
-        covered = np.zeros(len(windows), np.int64)
-        covered[rows] = self._within(windows[rows])
-        return covered
-
-    def _within(self, windows: "Spans") -> Ints:
-        covered = merged(self.start, np.maximum(self.end, self.start))
-        return covered.overlap_ns(windows.start, windows.end)
 
 
 @dataclass(frozen=True)
@@ -54,18 +18,18 @@ class Steps:
     """Each training step, and around it the span that also holds its gap and its tail."""
 
     numbers: Ints
-    own: Spans
-    spans: Spans
+    own: Intervals
+    spans: Intervals
 
     @property
     def origin_ns(self) -> int:
-        return int(self.spans.start[0])
+        return int(self.spans.start_ns[0])
 
     def rows_at(self, stamps: Ints) -> Ints:
         """The step in whose span each moment lies, or the nearest earlier one."""
-        return np.maximum(np.searchsorted(self.spans.start, stamps, "right") - 1, 0)
+        return np.maximum(np.searchsorted(self.spans.start_ns, stamps, "right") - 1, 0)
 
-    def covered_ms(self, spans: Spans) -> Floats:
+    def covered_ms(self, spans: Intervals) -> Floats:
         return spans.within(self.spans) / 1e6
 
     def sums(self, rows: Ints, values: Floats | Ints | Flags) -> Floats:
@@ -74,12 +38,12 @@ class Steps:
     def columns(self) -> Columns:
         columns: Columns = {
             "iteration": self.numbers,
-            "start_ms": (self.own.start - self.origin_ns) / 1e6,
-            "duration_ms": (self.own.end - self.own.start) / 1e6,
-            "gap_ms": (self.own.start - self.spans.start) / 1e6,
+            "start_ms": (self.own.start_ns - self.origin_ns) / 1e6,
+            "duration_ms": (self.own.end_ns - self.own.start_ns) / 1e6,
+            "gap_ms": (self.own.start_ns - self.spans.start_ns) / 1e6,
         }
-        if self.spans.end[-1] > self.own.end[-1]:
-            columns["tail_ms"] = (self.spans.end - self.own.end) / 1e6
+        if self.spans.end_ns[-1] > self.own.end_ns[-1]:
+            columns["tail_ms"] = (self.spans.end_ns - self.own.end_ns) / 1e6
         return columns
 
 
@@ -87,7 +51,7 @@ class Steps:
 class Fetches:
     """In time order."""
 
-    spans: Spans
+    spans: Intervals
     loader: Ints
     level: Ints  # negative where unknown
     evaluation: Flags
@@ -95,7 +59,7 @@ class Fetches:
 
     @cached_property
     def wait_ms(self) -> Floats:
-        return (self.spans.end - self.spans.start) / 1e6
+        return (self.spans.end_ns - self.spans.start_ns) / 1e6
 
     @property
     def trained_on(self) -> Flags:
@@ -104,7 +68,7 @@ class Fetches:
     def table(self, iteration: Ints, origin_ns: int) -> pd.DataFrame:
         columns: Columns = {
             "iteration": iteration,
-            "start_ms": (self.spans.start - origin_ns) / 1e6,
+            "start_ms": (self.spans.start_ns - origin_ns) / 1e6,
             "wait_ms": self.wait_ms,
             "loader": self.loader,
             "evaluation": self.evaluation,
@@ -117,7 +81,7 @@ class Fetches:
 
     def counted_in(self, steps: Steps) -> Flags:
         """Those that are part of the wait. A step that had not ended has no row."""
-        ended: Flags = self.spans.end <= steps.spans.end[-1]
+        ended: Flags = self.spans.end_ns <= steps.spans.end_ns[-1]
         return ended & ~self.thrown_away
 
     def wait_columns(self, steps: Steps, rows: Ints) -> Columns:

@@ -1,31 +1,18 @@
-"""Versions 2 and 3: one file per rank, with updates, every loader, stacks and worker time."""
-
-from dataclasses import replace
+"""Versions 2 and 3: how much of a rank's files is read, and what to say of them."""
 
 import numpy as np
-import pandas as pd
 
 from ...errors import ProfileError
-from ...model import Device, Facts, Floats, Ints
 from ...notices import Notice
-from ...quantities import counted, duration
-from ...recorder.files import FAILED, IN_BACKGROUND
+from ...quantities import duration
 from ..contract import Part, Reading, ReadOptions
 from ..tree import File
-from . import accelerator, activities, life, pauses, repairs, sampling, stops, workers
-from .activities import Loop, Marks
-from .calls import UPDATE
-from .events import LoaderFacts, Log, Table, read_log
-from .json_lines import Header
-from .loaders import group_loaders, loader_table
-from .stacks import StackReader, source_table
-from .step_columns import step_columns
-from .timeline import Steps
+from . import activities, excerpts, life, remarks, repairs
+from .device import read_device
+from .log import Log
+from .packed import PackedRank
+from .parsing import read_log
 
-_IN_BACKGROUND = (
-    "a background thread takes this loader's batches, and its waits are not the training loop's"
-)
-_NO_LOADER = "the training batches come from no loader that was recorded; `--fetch` names one"
 # Following keeps the last 20 to 30 minutes of a long recording, so that a refresh stays quick.
 _FOLLOWED_US, _LET_GO_US = 20 * 60 * 10**6, 10 * 60 * 10**6
 _FEWEST_ROWS_TO_SHORTEN, _FEWEST_STEPS_FOLLOWED = 100_000, 200
@@ -40,10 +27,6 @@ _RECENT_PART = Notice(
     "Follow shows only the recent part of this long recording. Turn it off to see all of it.",
 )
 _KILLED = Notice("cut_off", "The job was killed. The figures cover the time before.")
-_WAIT_FROM_SAMPLES = Notice(
-    "inferred",
-    "A background thread fetches the batches, so the loop's wait is estimated from stack samples.",
-)
 _TRIAL = Notice(
     "trial",
     "This is a tuning's trial: it was ended early, and its settings may not be the script's own.",
@@ -53,107 +36,53 @@ _COULD_NOT_WRITE = Notice(
     "The recording has no end: the recorder could no longer write, as on a full disk, and the job "
     "went on without it. The figures cover what was recorded.",
 )
+_NO_STACKS = Notice(
+    "not_recorded",
+    "The recording came near its bound on size, so its later stacks were not kept. Every step was. "
+    "`--max-mb` sets the bound.",
+)
+_TOO_LARGE = Notice(
+    "cut_off",
+    "The recording reached its bound on size, and the job went on without it. The figures cover "
+    "what was recorded. `--max-mb` sets the bound.",
+)
 
 
 def read_part(part: Part, options: ReadOptions) -> Reading:
     assert part.device_id is not None
-    (file,) = part.files
-    log, notices = _repaired(file, read_log(file, _recent_part if options.follow else None))
-    device, more_notices = read_device(part.device_id, file, log)
-    notices += _notices(part, file, log, follow=options.follow)
+    file, wanted = part.files[0], excerpts.Wanted.of(part)
+    packed = PackedRank(part) if len(part.files) > 1 else None
+    if packed is None:
+        log = read_log(file, _recent_part if options.follow else None)
+        if log.is_packed:
+            raise ProfileError(f"{file.label}: the files {file.path.stem}.* beside it are missing.")
+    else:
+        log = packed.log() if wanted is None else excerpts.log_of(packed, wanted)
+    log, notices = _repaired(file, log)
+    try:
+        device, more_notices = read_device(part.device_id, file, log)
+    except ProfileError as error:
+        if packed is None or not packed.notices:
+            raise
+        raise ProfileError(" ".join(packed.notices)) from error
+    notices += _notices_on_lines(file, log)
+    if packed is None:
+        notices += [] if log.since_us is None else [_RECENT_PART]
+    else:
+        if wanted is not None:
+            device, log, on_end = excerpts.with_the_rest(device, log, packed, wanted)
+            more_notices += on_end
+        notices += packed.notices + ([] if packed.minutes["has_stacks"].all() else [_NO_STACKS])
+    if log.until_us is None:
+        notices += _notices_on_end(part, file, log, follow=options.follow)
     return Reading((device,), (*more_notices, *notices))
-
-
-def read_device(id_: int, file: File, whole_log: Log) -> tuple[Device, list[Notice]]:
-    paused = pauses.find_pauses(whole_log)
-    log = paused.cut_from(whole_log)
-    fetches, in_background = _loop_fetches(log)
-    loop = activities.read_loop(log, fetches)
-    loaders, ids = group_loaders(log, loop.calls, in_background)
-    calls = replace(loop.calls, loader=ids(loop.calls.loader))
-    loop, waits = replace(loop, calls=calls), calls.fetches(loop.thrown_away)
-    stop_table = stops.stop_table(log, calls, waits.wait_ms, ids)
-    if len(calls) == 0 and stop_table is None and life.how_it_ended(log) != "killed":
-        if log.header is None and log.lines.count:
-            raise ProfileError(f"{file.label}: line 1 is damaged, and the rest holds no step.")
-        raise ProfileError(f"{file.label}: no step has been recorded yet.")
-
-    main = loaders[0] if loaders and 0 not in ids.evaluating else LoaderFacts(id=0)
-    marks = activities.marks_of(log, calls)
-    steps = _steps(log, loop, marks)
-    stack_reader, until_stop = StackReader(log), None if stop_table is None else calls
-    device = Device(
-        id=id_,
-        facts=_facts(log, loop, main),
-        loaders=loader_table(log, loaders, ids, in_background),
-        workers=workers.worker_table(log, ids, until_stop),
-        resources=workers.resource_table(log),
-        frames=stack_reader.frame_table(),
-        sources=source_table(log),
-        stops=stop_table,
-        outside_steps=life.outside_steps(log, steps, marks, paused),
-    )
-    iteration, origin_ns = np.ones(len(waits.loader), np.int64), int(calls.start[:1].sum())
-    if steps is not None:
-        iteration = steps.numbers[steps.rows_at(waits.spans.start)]
-        columns = step_columns(log, loop, fetches, steps, waits, marks, main)
-        device = replace(
-            device,
-            iterations=pd.DataFrame(columns | {"paused_ms": paused.in_steps_ms(steps)}, copy=False),
-            stacks=stack_reader.stack_table(steps, marks, ids),
-            worker_spans=workers.worker_span_table(log, ids, until_stop, steps),
-        )
-    if len(iteration):
-        device = replace(
-            device,
-            fetches=waits.table(iteration, origin_ns),
-            batches=waits.device_queue(iteration, main.capacity),
-        )
-    notices: list[Notice] = []
-    if len(in_background) or (len(loop.first) and calls.kind[loop.first[0]] == UPDATE):
-        why = _IN_BACKGROUND if len(in_background) else _NO_LOADER
-        device = _without_waits(device, log.facts.wait_unknown_because or why)
-        if steps is not None:
-            device, notices = _with_sampled_waits(device, log, steps, marks, stack_reader)
-    if steps is not None:
-        device = accelerator.with_accelerator(device, log, steps, waits)
-        notices += accelerator.notices(device.facts)
-    if stop_table is None and (stuck := stops.stuck_outside_fetches(log, calls)):
-        notices.append(_stuck_notice(id_, *stuck))
-    return device, notices
-
-
-def _steps(log: Log, loop: Loop, marks: Marks) -> Steps | None:
-    """Without an update, nothing ends the work on a lone batch."""
-    if len(loop.first) < (1 if loop.has_updates else 2):
-        return None
-    steps = loop.calls.steps(loop.first, loop.last, marks.evaluation + marks.saves, 1)
-    return replace(steps, numbers=steps.numbers + log.steps_before)
-
-
-def _with_sampled_waits(
-    device: Device, log: Log, steps: Steps, marks: Marks, stack_reader: StackReader
-) -> tuple[Device, list[Notice]]:
-    """For a loop whose fetches were not timed. Failing that, the name of what to time."""
-    assert device.iterations is not None
-    accounted = marks.evaluation + marks.saves + marks.compiles
-    if estimated := sampling.background_columns(log, steps, accounted):
-        facts = replace(device.facts, wait_unknown_because=None)
-        device = replace(device, facts=facts, iterations=device.iterations.assign(**estimated))
-        return device, [_WAIT_FROM_SAMPLES]
-    if device.facts.wait_unknown_because == _NO_LOADER:
-        facts = replace(device.facts, suggested_fetch=stack_reader.suggested_fetch(steps))
-        device = replace(device, facts=facts)
-    return device, []
 
 
 def _repaired(file: File, log: Log) -> tuple[Log, list[Notice]]:
     notices = []
     if repairs.has_repeats(log):
         log = repairs.without_repeats(log)
-        notices.append(
-            Notice("duplicate", f"{file.label}: it holds its lines twice. Each counts once.")
-        )
+        notices.append(remarks.lines_twice(file))
     if holes := repairs.find_holes(log):
         lost = duration(sum(last_us - first_us for first_us, last_us in holes) / 1e3)
         text = f"lines are missing in its middle, so {lost} of the job is left out"
@@ -170,107 +99,13 @@ def _recent_part(log: Log) -> Log:
         or sum(map(len, log.arrays.values())) < _FEWEST_ROWS_TO_SHORTEN
     ):
         return log
-    loop = activities.read_loop(log, _loop_fetches(log)[0])
-    starts_us = loop.calls.start[loop.first] // 1000
+    starts_us = activities.step_starts_us(log)
     step = min(int(np.searchsorted(starts_us, cut_us)), len(starts_us) - _FEWEST_STEPS_FOLLOWED)
     return log.since(int(starts_us[step]), step) if step > 0 else log
 
 
-def _loop_fetches(log: Log) -> tuple[Table, Ints]:
-    """In time order, with the loaders that a background thread reads for the loop.
-
-    Without an update, such a thread's fetches still count the steps.
-    """
-    fetches = log["fetches"]
-    fetches = fetches.where(np.argsort(fetches["start_us"], kind="stable"))
-    fetches = fetches.where((fetches["loader"] >= 0) & (fetches.ints("flags") & FAILED == 0))
-    own = (fetches.ints("flags") & IN_BACKGROUND) == 0
-    # A script may first look at one batch by itself.
-    if own.sum() > 1 or own.all():
-        return fetches.where(own), np.empty(0, np.int64)
-    in_background = np.unique(fetches.ints("loader")[~own])
-    return fetches.where(~own & (len(log["updates"]) == 0)), in_background
-
-
-def _without_waits(device: Device, why: str) -> Device:
-    steps = device.iterations
-    if steps is not None:
-        of_loaders = ["wait_ms", "evaluation_wait_ms", "loader_start_ms", "evaluation_start_ms"]
-        others = ["crowded_out_ms", "fetch_count"]
-        steps = steps.drop(columns=of_loaders + others, errors="ignore")
-    facts = replace(device.facts, wait_unknown_because=why)
-    return replace(device, facts=facts, fetches=None, iterations=steps)
-
-
-def _facts(log: Log, loop: Loop, main: LoaderFacts) -> Facts:
-    header, job, usage = log.header or Header(), log.facts, log["usage"]
-    if len(loop.calls):
-        begun, ended = loop.calls.start[0], loop.calls.end.max()
-        during = (usage.ns("end_us") > begun) & (usage.ns("start_us") < ended)
-        usage = usage.where(during)
-    length_us = usage["end_us"] - usage["start_us"]
-
-    def rate(values: Floats) -> float | None:
-        total_us = length_us[~np.isnan(values)].sum()
-        return float(np.nansum(values) / total_us) if total_us > 0 else None
-
-    uses_processes = None if main.workers is None else main.workers > 0 and not main.uses_threads
-    return Facts(
-        framework=job.framework,
-        trainer=job.trainer,
-        loader_kind=main.kind,
-        parallel_library=job.parallel_library,
-        script=header.script,
-        command=header.command,
-        job_name=header.job_name,
-        owner=header.owner,
-        commit=header.commit,
-        versions=tuple(sorted((job.versions or {}).items())),
-        tracker=next(
-            ((("kind", kind), *ids.items()) for kind, ids in (job.tracker or {}).items()), ()
-        ),
-        ended=life.how_it_ended(log),
-        was_interrupted=log.end is not None and log.end.error_type == "KeyboardInterrupt",
-        started_unix_s=None if header.started_ns is None else header.started_ns / 1e9,
-        is_trial=header.trial,
-        rank=header.rank,
-        world_size=header.world_size,
-        host=header.host,
-        job_info=header.job_id,
-        collected_at=header.collected_at,
-        accelerator=(job.accelerator or "device") if len(log["accelerator"]) else None,
-        runs_ahead=job.runs_ahead,
-        steps_inferred=not loop.has_updates,
-        uses_worker_processes=uses_processes,
-        workers=main.workers,
-        prefetch_factor=main.prefetch_factor,
-        persistent_workers=main.persistent_workers,
-        pinned_memory=main.pin_memory,
-        cores=job.cores,
-        compute_threads=job.compute_threads,
-        uses_compute_threads=sampling.uses_compute_threads(log),
-        opencv_threads=job.opencv_threads,
-        cpu_model=job.cpu_model,
-        open_files_limit=job.open_files_limit,
-        shared_memory_bytes=job.shared_memory_bytes,
-        host_cores=job.host_cores,
-        affinity_cores=job.affinity_cores,
-        quota_cores=job.quota_cores,
-        memory_limit_bytes=job.memory_limit_bytes,
-        throttled_share=rate(usage["throttled_us"]),
-        host_cpu_share=rate(usage["host_cpu_share"] * length_us),
-        process_cores=rate(usage["running_us"]),
-    )
-
-
-def _stuck_notice(device: int, since_s: float, place: str) -> Notice:
-    """No verdict, since a job may also have finished training and gone on to something else."""
-    text = f"Device {device} has made no step for {duration(1000 * since_s)}, and may hang"
-    return Notice("cut_off", f"{text}: its loop is in {place}. The figures cover the time before.")
-
-
-def _notices(part: Part, file: File, log: Log, *, follow: bool) -> list[Notice]:
-    notices = [] if log.since_us is None else [_RECENT_PART]
+def _notices_on_lines(file: File, log: Log) -> list[Notice]:
+    notices = []
     if log.header is None:
         text = f"{file.label}: line 1 is damaged, so the job's rank and date are unknown."
         notices.append(Notice("damaged", text))
@@ -279,17 +114,18 @@ def _notices(part: Part, file: File, log: Log, *, follow: bool) -> list[Notice]:
     if log.lines.skipped.count:
         notices.append(log.lines.skipped.notice(file))
     if count := int(log["dropped"]["count"].sum()):
-        text = f"the disk fell behind, so the recorder dropped {counted(count, 'record')}"
-        notices.append(Notice("lost_events", f"{file.label}: {text}. The figures cover the rest."))
+        notices.append(remarks.dropped(file, count, "record"))
+    return notices
+
+
+def _notices_on_end(part: Part, file: File, log: Log, *, follow: bool) -> list[Notice]:
     if log.end is not None and log.end.reason == "fault":
         text = f"the recorder stopped itself before the job ended ({log.end.detail or 'a fault'})"
-        notices.append(
-            Notice("cut_off", f"{file.label}: {text}. The figures cover the time before.")
-        )
-    elif life.how_it_ended(log) == "killed":
-        notices.append(_KILLED)
-    elif part.hints.get("could_not_write"):
-        notices.append(_COULD_NOT_WRITE)
-    elif log.end is None and not follow:
-        notices.append(_NO_END)
-    return notices
+        return [Notice("cut_off", f"{file.label}: {text}. The figures cover the time before.")]
+    if log.end is not None and log.end.reason == "size":
+        return [_TOO_LARGE]
+    if life.how_it_ended(log) == "killed":
+        return [_KILLED]
+    if part.hints.get("could_not_write"):
+        return [_COULD_NOT_WRITE]
+    return [_NO_END] if log.end is None and not follow else []

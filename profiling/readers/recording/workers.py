@@ -1,15 +1,25 @@
 """How a recording's workers spent their time, in all and along the run, and what they held."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from ...model import Ints
 from .calls import Calls
-from .events import Log, Table
 from .loaders import LoaderIds
+from .log import Log, Table
 from .timeline import Steps
 
 _MOST_SPANS = 500  # along the run, for each worker
-_PEAKS = ["threads", "memory_bytes"]
+_PEAKS = ("threads", "memory_bytes")
+_AMOUNTS = (
+    *("busy_us", "running_us", "queued_us", "other_running_us", "other_queued_us"),
+    *("sending_us", "batches", "read_bytes"),
+)
+
+_Sums = dict[str, NDArray[Any]]
 
 
 def worker_table(log: Log, ids: LoaderIds, only_during: Calls | None) -> pd.DataFrame | None:
@@ -17,15 +27,13 @@ def worker_table(log: Log, ids: LoaderIds, only_during: Calls | None) -> pd.Data
     times = _reports(log, ids, only_during)
     if len(times) == 0:
         return None
-    groups = _amounts(times, ids).groupby(["loader", "worker"])
-    sums = groups.sum(min_count=1)
-    sums[_PEAKS] = groups[_PEAKS].max()
-    # A worker that ends before the others, as for want of a shard, is idle from then on.
-    spans_us = sums["span_us"][sums.index.get_level_values("worker") >= 0]
-    missing_us = spans_us.groupby("loader").transform("max") - spans_us
-    sums["life_us"] = sums["life_us"].add(missing_us, fill_value=0)
-    counted = sums["batches"][spans_us.index].groupby("loader").transform("count") > 0
-    sums.loc[counted.index[counted], "batches"] = sums["batches"].fillna(0)
+    sums = _summed(times, ids, np.zeros(len(times), np.int64))
+    for loader in np.unique(sums["loader"]):
+        own = (sums["loader"] == loader) & (sums["worker"] >= 0)
+        # A worker that ends before the others, as for want of a shard, is idle from then on.
+        sums["life_us"][own] += sums["span_us"][own].max(initial=0) - sums["span_us"][own]
+        if not np.isnan(sums["batches"][own]).all():
+            sums["batches"][own] = np.nan_to_num(sums["batches"][own])
     return _states(sums)
 
 
@@ -36,17 +44,9 @@ def worker_span_table(
     if len(times) == 0:
         return None
     first, last = (steps.rows_at(times.ns(name)) for name in ("start_us", "end_us"))
-    groups = (
-        _amounts(times, ids)
-        .assign(iteration=steps.numbers[first], last_iteration=steps.numbers[last])
-        .groupby([first * _MOST_SPANS // len(steps.numbers), "loader", "worker"])
-    )
-    sums = groups.sum(min_count=1).droplevel(0)
-    sums[_PEAKS] = groups[_PEAKS].max().to_numpy()
-    return _states(sums).assign(
-        iteration=groups["iteration"].min().to_numpy(),
-        last_iteration=groups["last_iteration"].max().to_numpy(),
-    )
+    sums = _summed(times, ids, first * _MOST_SPANS // len(steps.numbers), first=-first, last=last)
+    ends = {"iteration": -sums["first"], "last_iteration": sums["last"]}
+    return _states(sums, **{name: steps.numbers[rows] for name, rows in ends.items()})
 
 
 def resource_table(log: Log) -> pd.DataFrame | None:
@@ -76,37 +76,48 @@ def resource_table(log: Log) -> pd.DataFrame | None:
 def _reports(log: Log, ids: LoaderIds, only_during: Calls | None) -> Table:
     times = log["worker_time"]
     if only_during is not None:
-        times = times.where(times.ns("end_us") <= only_during.end.max(initial=0))
+        times = times.where(times.ns("end_us") <= only_during.end_ns.max(initial=0))
     return times.where(ids(times.ints("loader")) >= 0)
 
 
-def _amounts(times: Table, ids: LoaderIds) -> pd.DataFrame:
+def _summed(times: Table, ids: LoaderIds, stretch: Ints, **peaks: Ints) -> _Sums:
+    """By stretch, loader and worker. pandas would take most of the time that a rank is read in."""
+    keys = {"worker": times.ints("worker"), "loader": ids(times.ints("loader")), "stretch": stretch}
+    order = np.lexsort(list(keys.values()))
+    opens = np.any([np.diff(key[order], prepend=-2) != 0 for key in keys.values()], axis=0)
+    firsts = np.flatnonzero(opens)
     span_us = np.maximum(times["end_us"] - times["start_us"], 0)
-    names = ["busy_us", "running_us", "queued_us", "sending_us", "batches", "read_bytes"]
-    names += ["other_running_us", "other_queued_us", "threads", "memory_bytes"]
-    return pd.DataFrame({name: times[name] for name in names}).assign(
-        span_us=span_us,
-        life_us=span_us * np.nan_to_num(times["threads_counted"], nan=1),
-        loader=ids(times.ints("loader")),
-        worker=times.ints("worker"),
+    amounts = {name: times[name] for name in _AMOUNTS}
+    amounts.update(
+        span_us=span_us, life_us=span_us * np.nan_to_num(times["threads_counted"], nan=1)
     )
+    sums: _Sums = {}
+    for name, values in amounts.items():
+        is_known = np.logical_or.reduceat(~np.isnan(values[order]), firsts)
+        sums[name] = np.where(
+            is_known, np.add.reduceat(np.nan_to_num(values[order]), firsts), np.nan
+        )
+    highest: _Sums = {**keys, **peaks, **{name: times[name] for name in _PEAKS}}
+    return sums | {name: np.fmax.reduceat(own[order], firsts) for name, own in highest.items()}
 
 
-def _states(sums: pd.DataFrame) -> pd.DataFrame:
+def _states(sums: _Sums, **more: Ints) -> pd.DataFrame:
     # Clocks are read one after another, so the parts of a span may add up to a little more.
     running_us, queued_us = sums["running_us"], sums["queued_us"]
-    blocked_us = (sums["busy_us"] - running_us - queued_us).clip(lower=0)
+    blocked_us = (sums["busy_us"] - running_us - queued_us).clip(0)
     # A worker that waits for threads of its own only seems blocked.
-    others_us = sums[["other_running_us", "other_queued_us"]].fillna(0)
-    lent = (blocked_us / others_us.sum(axis=1)).clip(upper=1).fillna(0)
+    others_running_us = np.nan_to_num(sums["other_running_us"])
+    others_queued_us = np.nan_to_num(sums["other_queued_us"])
+    others_us = others_running_us + others_queued_us
+    lent = np.nan_to_num(blocked_us / np.maximum(others_us, 1)).clip(max=1)
     states_us = {
-        "running": running_us + lent * others_us["other_running_us"],
-        "queued": queued_us + lent * others_us["other_queued_us"],
-        "blocked": blocked_us - lent * others_us.sum(axis=1),
-        "idle": (sums["life_us"] - np.fmax(sums["busy_us"], running_us + queued_us)).clip(lower=0),
+        "running": running_us + lent * others_running_us,
+        "queued": queued_us + lent * others_queued_us,
+        "blocked": blocked_us - lent * others_us,
+        "idle": (sums["life_us"] - np.fmax(sums["busy_us"], running_us + queued_us)).clip(0),
         "hand_over": sums["sending_us"],
     }
-    table = pd.DataFrame({f"{name}_ms": time_us / 1e3 for name, time_us in states_us.items()})
-    table[["batches", "read_bytes"]] = sums[["batches", "read_bytes"]]
-    table[_PEAKS] = sums[_PEAKS]
-    return table.dropna(axis="columns", how="all").reset_index()
+    columns = {name: sums[name] for name in ("loader", "worker")}
+    columns |= {f"{name}_ms": time_us / 1e3 for name, time_us in states_us.items()}
+    columns |= {name: sums[name] for name in ("batches", "read_bytes", *_PEAKS)} | more
+    return pd.DataFrame({name: own for name, own in columns.items() if not np.isnan(own).all()})

@@ -57,25 +57,9 @@ class _Grid:
     widths: Ints  # cells in each row; beyond the header's width, empty ones do not count
 
 
-def read_table(
-    file: File,
-    notices: list[Notice],
-    *,
-    numbers: Names = (),
-    stamps: Names = (),
-    texts: Names = (),
-    required: Collection[str] = (),
-) -> pd.DataFrame:
-    """The wanted columns that the file has, in file order, indexed by line number.
-
-    `numbers` are floats. `stamps` are exact Int64 thousandths, so µs become ns. `texts` are
-    trimmed strings. Blanks, "N/A" and "-" are missing values. A damaged row is skipped with a
-    notice. Raises ProfileError without a header that has all `required` columns, or if only
-    damaged rows follow it.
-    """
-    columns, lines = read_columns(
-        file, notices, numbers=numbers, stamps=stamps, texts=texts, required=required
-    )
+def read_table(file: File, notices: list[Notice], **wanted: Any) -> pd.DataFrame:
+    """The result of `read_columns` as a table, indexed by line number."""
+    columns, lines = read_columns(file, notices, **wanted)
     return pd.DataFrame(columns, index=pd.Index(lines, name="line"), copy=False)
 
 
@@ -88,7 +72,13 @@ def read_columns(
     texts: Names = (),
     required: Collection[str] = (),
 ) -> tuple[dict[str, Any], Ints]:
-    """As `read_table`, as arrays and their line numbers: quicker where every rank has a file."""
+    """The wanted columns that the file has, in file order, and their rows' line numbers.
+
+    `numbers` are floats. `stamps` are exact Int64 thousandths, so µs become ns. `texts` are
+    trimmed strings. Blanks, "N/A" and "-" are missing values. A damaged row is skipped with a
+    notice. Raises ProfileError without a header that has all `required` columns, or if only
+    damaged rows follow it.
+    """
     text = read_text(file)
     if not text or text.isspace():
         raise ProfileError(f"{file.label}: the file is empty.")

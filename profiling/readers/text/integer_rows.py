@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -129,9 +129,15 @@ def _with_room(rows: Columns, count: int, room: int) -> Columns:
 def _parsed(blocks: Iterator[bytes], layout: RowLayout) -> Iterator[_Block]:
     """In order. A file of one block starts no thread."""
     parse = partial(_parse_block, layout=layout)
+    first = list(islice(blocks, _BLOCKS_IN_MEMORY))
+    if len(first) < 2:
+        yield from map(parse, first)
+        return
     with ThreadPoolExecutor(_THREADS) as pool:
-        while batch := list(islice(blocks, _BLOCKS_IN_MEMORY)):
-            yield from map(parse, batch) if len(batch) == 1 else pool.map(parse, batch)
+        parsing = deque(pool.submit(parse, block) for block in first)
+        while parsing:
+            yield parsing.popleft().result()
+            parsing.extend(pool.submit(parse, block) for block in islice(blocks, 1))
 
 
 def _fitted(layout: RowLayout, block: bytes) -> RowLayout:

@@ -14,9 +14,6 @@ from .lines import ENCODING_CAUSE, UNDECODED, read_text
 
 T = TypeVar("T")
 
-_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-
 
 def read_json(file: File, notices: list[Notice] | None = None) -> Any:
     """The document. Raises ProfileError if it is empty, damaged, past a limit or not UTF-8.
@@ -33,13 +30,13 @@ def read_json(file: File, notices: list[Notice] | None = None) -> Any:
         raise ProfileError(f"{file.label}: the file is empty.")
     too_deep = f"nested deeper than the limit of {MAX_JSON_NESTING} levels"
     try:
-        document = _decode(text)
+        document = json.loads(text, strict=False)
     except RecursionError as error:
         raise ProfileError(f"{file.label}: {too_deep}.") from error
     except ValueError as error:
-        where = _where(error) if isinstance(error, json.JSONDecodeError) else ""
-        raise ProfileError(f"{file.label}: the JSON is cut off or damaged{where}.") from error
-    if _is_too_deep(text):
+        cause = f"the JSON is cut off or damaged ({_fault(error)})"
+        raise ProfileError(f"{file.label}: {cause}.") from error
+    if _is_too_deep(document):
         raise ProfileError(f"{file.label}: {too_deep}.")
     if notices is not None and UNDECODED in text:
         notices.append(Notice("damaged", f"{file.label}: {ENCODING_CAUSE}."))
@@ -54,29 +51,18 @@ def read_document(file: File, shape: type[T], what: str = "what its name promise
         raise ProfileError(f"{file.label}: not {what} ({error}).") from error
 
 
-def _decode(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except msgspec.DecodeError:
-        # Python's own decoder takes NaN, which Python writers emit, and names a fault's line.
-        return json.loads(text, strict=False)
+def _fault(error: ValueError) -> str:
+    """Python names a trailing comma, the usual fault of a typed file, only from 3.13 on."""
+    if isinstance(error, json.JSONDecodeError) and re.search(
+        r",\s*[]}]\Z", error.doc[: error.pos + 1]
+    ):
+        return f"a comma follows the last item: line {error.lineno}"
+    return str(error)
 
 
-def _where(error: json.JSONDecodeError) -> str:
-    # Python names the comma from 3.13 on, and the bracket after it until then.
-    comma_at = error.doc.rfind(",", 0, error.pos + 1)
-    comma = re.compile(r",\s*[]}]").match(error.doc, max(comma_at, 0))
-    is_comma = comma is not None and comma.end() > error.pos
-    return f" at line {error.lineno}{': a comma follows the last item' if is_comma else ''}"
-
-
-def _is_too_deep(text: str) -> bool:
-    """Each round takes away the innermost pairs of brackets."""
-    if text.count("[") + text.count("{") <= MAX_JSON_NESTING:
-        return False
-    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = unescaped.translate(_AS_BRACKETS, _NOT_STRUCTURE).replace(b'""', b"")
-    brackets = re.sub(rb'"[^"]*"', b"", marks)
+def _is_too_deep(document: Any) -> bool:
+    level = [document] if isinstance(document, list | dict) else []
     for _ in range(MAX_JSON_NESTING):
-        brackets = brackets.replace(b"[]", b"")
-    return bool(brackets)
+        contents = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [value for values in contents for value in values if type(value) in (list, dict)]
+    return bool(level)

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from ..files import Journal, start_thread
+from ..files import start_thread
+from ..journal import Journal
 from .amd import AmdMeter
 from .backend import TorchGpu
 from .meter import Meter, UnreadableError

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from ..files import Journal, reraise_if_signalled
+from ..files import reraise_if_signalled
+from ..journal import Journal
 from . import backend
 
 if TYPE_CHECKING:

@@ -12,6 +12,7 @@ import os
 import shutil
 import stat
 import threading
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -37,6 +38,7 @@ class UndoLog:
         self._started_ns = _start_ns(folder)
         self._made: set[str] = set()
         self._copied: set[str] = set()
+        self._dated: set[str] = set()
         self._read_bytes = 0
         self._lock = threading.Lock()
         os.register_at_fork(after_in_child=lambda: setattr(self, "_lock", threading.Lock()))
@@ -132,11 +134,20 @@ class UndoLog:
         except OSError as error:
             raise Refusal(f"{path} cannot be set aside ({error.strerror})") from error
 
-    def _add(self, change: str, path: Path, **details: object) -> None:
+    def _add(self, change: str, path: Path, **details: Any) -> None:
+        if change in ("made", "removed", "removed_folder", "renamed"):
+            for entry in (path, Path(details.get("source", path))):
+                self._keep_date_of(entry.parent)
         line = json.dumps({"change": change, "path": str(path), **details}).encode() + b"\n"
         if self._file.write(line) != len(line):
             raise Refusal(f"{path} cannot be set aside, because {self._folder.parent} is full")
         self._note(line)
+
+    def _keep_date_of(self, folder: Path) -> None:
+        """Trainer deletes the checkpoint whose folder has the oldest date."""
+        if str(folder) not in self._dated and str(folder) not in self._made:
+            with suppress(PermissionError):
+                self._add("dated", folder, names=_names_in(folder), **_attributes(folder.stat()))
 
     def _note(self, line: bytes) -> None:
         self._read_bytes += len(line)
@@ -147,8 +158,10 @@ class UndoLog:
             self._copied.discard(path)  # that was another file of this name
         elif entry["change"] == "written":
             self._copied.add(path)
+        elif entry["change"] == "dated":
+            self._dated.add(path)
         elif entry["change"] == "renamed":
-            for known in (self._made, self._copied):
+            for known in (self._made, self._copied, self._dated):
                 known -= {one for one in known if f"{one}/".startswith(f"{path}/")}
 
     def _set_aside(self, path: Path) -> None:
@@ -183,12 +196,16 @@ def _attributes(status: os.stat_result) -> dict[str, Any]:
     return {"mode": stat.S_IMODE(status.st_mode), "times": [status.st_atime_ns, status.st_mtime_ns]}
 
 
+def _names_in(folder: Path) -> int:
+    return zlib.crc32(ascii(sorted(entry.name for entry in folder.iterdir())).encode())
+
+
 def changed_after(folder: Path, time_s: float) -> list[Path]:
     """The logged paths that have changed since then."""
     changed = set()
     for _, entry in _entries(folder):
         with suppress(OSError):
-            if os.lstat(entry["path"]).st_ctime > time_s:
+            if entry["change"] != "dated" and os.lstat(entry["path"]).st_ctime > time_s:
                 changed.add(Path(entry["path"]))
     return sorted(changed)
 
@@ -235,6 +252,10 @@ def _undo_entry(folder: Path, entry: dict[str, Any]) -> None:
         _set_attributes(path, entry)
     elif change == "touched" and is_there and not path.is_symlink():
         _set_attributes(path, entry)
+    elif change == "dated":
+        with suppress(OSError):
+            if _names_in(path) == entry["names"]:  # else another program has changed it too
+                os.utime(path, ns=tuple(entry["times"]))
 
 
 def _put_back(kept: Path, path: Path) -> None:

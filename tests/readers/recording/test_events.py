@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from profiling import open_run
-from profiling.readers.recording import events, places
+from profiling.readers.recording import places
+from profiling.readers.recording.parsing import read_log
 from profiling.readers.recording.places import CHECKPOINT, HOST, LOADER, MODEL
 from profiling.readers.recording.stacks import source_table
 from profiling.readers.tree import File
@@ -35,7 +36,7 @@ def log_of(tmp_path, *lines, header=HEADER):
     path = tmp_path / "stallscope_recording_0.jsonl"
     texts = (line if isinstance(line, bytes) else format_lines([line]) for line in (header, *lines))
     path.write_bytes(b"".join(texts))
-    return events.read_log(File.at(path))
+    return read_log(File.at(path))
 
 
 def test_a_version_2_recording_opens_whole():
@@ -49,7 +50,7 @@ def test_a_version_2_recording_opens_whole():
 def test_version_2_keeps_its_places_and_loses_its_strings_and_comments():
     (path,) = VERSION_2.glob("*/*.jsonl")
 
-    log = events.read_log(File.at(path))
+    log = read_log(File.at(path))
 
     assert {LOADER, HOST} <= set(log["samples"]["place"])
     assert set(log["fetches"]["shape"]) == set(log["samples"]["site"]) == {-1}

@@ -11,7 +11,7 @@ from profiling.model import TABLES
 from profiling.readers import recording
 from profiling.readers.contract import ReadOptions
 from profiling.readers.discovery import discover
-from profiling.readers.recording import events, version_2
+from profiling.readers.recording import parsing, version_2
 from tests.teams import review_of
 
 NAME = "stallscope_recording_0.jsonl"
@@ -370,8 +370,8 @@ def test_following_parses_only_what_was_added(tmp_path, monkeypatch):
     early = read(follow=True)
     with file.open("ab") as stream:
         stream.write(whole[cut:])
-    taken, take = [], events._Parser.take
-    monkeypatch.setattr(events._Parser, "take", lambda *line: taken.append(1) or take(*line))
+    taken, take = [], parsing.Parser._take
+    monkeypatch.setattr(parsing.Parser, "_take", lambda *line: taken.append(1) or take(*line))
     late = read(follow=True)
 
     assert (early.notices, len(taken)) == ((), whole[cut:].count(b"\n"))

@@ -24,8 +24,8 @@ def test_brackets_in_strings_are_no_nesting(saved):
     ("text", "cause"),
     [
         ("", "the file is empty"),
-        ('{"a":\n[1, 2', "cut off or damaged at line 2"),
-        ('{"a": 1,\n}', "a comma follows the last item"),
+        ('{"a":\n[1, 2', "cut off or damaged.* line 2"),
+        ('{"a": 1,\n}', "comma.* line"),
         ("[" * (MAX_JSON_NESTING + 1) + "]" * (MAX_JSON_NESTING + 1), "nested deeper"),
     ],
     ids=["empty", "cut", "comma", "deep"],

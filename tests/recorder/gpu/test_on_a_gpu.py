@@ -1,6 +1,7 @@
 """Real jobs on the stand-in of `driver.c`, from the recorder to the verdict."""
 
 import json
+import re
 import shutil
 import socket
 import subprocess
@@ -35,7 +36,8 @@ def train(tmp_path, driver, kind, launcher=(), **variables):
     """The summary, and how busy the stand-in itself says that each GPU was."""
     command = TORCH_PYTHON, *launcher, HERE / "train.py", kind, "4"
     output = record_command(tmp_path, *command, LD_LIBRARY_PATH=driver, **variables)
-    truths = [json.loads(line)["busy"] for line in output.splitlines()]
+    # Two ranks may print into each other's lines.
+    truths = [json.loads(line)["busy"] for line in re.findall(r"\{.*?\}", output)]
     return summarize(open_run(tmp_path / "out")), truths
 
 

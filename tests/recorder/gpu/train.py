@@ -12,6 +12,8 @@ import torch
 
 KIND, SECONDS = sys.argv[1], float(sys.argv[2]) if sys.argv[2:] else 5.0
 SCORES = np.random.default_rng(0).random(1_500_000)
+# A collection that kept the lock for longer than the driver's period would thin out the readings.
+gc.freeze()
 GARBAGE = [[number] for number in range(200_000 if KIND == "collecting" else 0)]
 
 
@@ -86,7 +88,8 @@ for step, batch in enumerate(loader):
         logging.info("loss %.3f", loss)
     elif KIND not in ("copies", "hidden_loading"):
         loss.item()
-    if KIND == "collecting":
+    collects_until_s = time.monotonic() + (0.1 if KIND == "collecting" else 0)
+    while time.monotonic() < collects_until_s:
         gc.collect()  # collecting
     if KIND == "emptying_cache":
         torch.cuda.empty_cache()

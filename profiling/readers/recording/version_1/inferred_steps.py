@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ....model import Flags, Floats, Ints
+from ...intervals import Intervals
 from .. import bursts
 from ..calls import FETCH, ITER, STOP, Calls, usual_ends
-from ..timeline import Fetches, Spans, Steps
+from ..timeline import Fetches, Steps
 from .grouping import least_step_ms
 from .loaders import Role
 from .side_file import Events, Kind
@@ -33,7 +34,7 @@ def infer(roles: list[Role], fed_ranks: int) -> Inferred:
     thrown_away, training = np.split(training, [bursts.thrown_away_count(work_ms[training])])
     fetches = calls.fetches(thrown_away)
     if len(training) < 2:
-        return Inferred(fetches, np.ones(len(fetches.loader), np.int64), int(calls.start[0]))
+        return Inferred(fetches, np.ones(len(fetches.loader), np.int64), int(calls.start_ns[0]))
 
     grouping = _Grouping(calls, training, work_ms, roles[0].first.is_accelerates)
     evaluation = calls.evaluation_spans([i for i, r in enumerate(roles) if r.first.is_accelerates])
@@ -41,7 +42,7 @@ def infer(roles: list[Role], fed_ranks: int) -> Inferred:
     columns = calls.loader_columns(steps, evaluation, thrown_away)
     idle_left_out = _without_idle_time(steps, grouping, roles, calls)
     steps = idle_left_out or steps
-    rows = steps.rows_at(fetches.spans.start)
+    rows = steps.rows_at(fetches.spans.start_ns)
     columns = steps.columns() | fetches.wait_columns(steps, rows) | columns
     columns["gc_ms"] = steps.covered_ms(pauses)
     if (calls.kind == FETCH).all():  # the events are lost, which is not to say there were none
@@ -65,8 +66,8 @@ def _events(roles: list[Role], kind: Kind) -> Events:
     return events[np.flatnonzero(events["kind"] == kind)]
 
 
-def _spans(events: Events) -> Spans:
-    return Spans(events["start_ns"], events["end_ns"])
+def _spans(events: Events) -> Intervals:
+    return Intervals(events["start_ns"], events["end_ns"])
 
 
 def _all_calls(roles: list[Role]) -> Calls:
@@ -148,12 +149,14 @@ def _without_idle_time(
     if len(roles) > 1 or calls.evaluation.any() or (roles[0].has_gradients and not is_outrun):
         return None
     cut_short = np.append(calls.kind, STOP)[grouping.last + 1] == ITER  # left by `break`
-    usual_end = usual_ends(calls.end[grouping.last], steps.own.end, cut_short)
-    shutdown_ns = calls.spans[calls.kind == STOP].within(Spans(steps.spans.start, steps.own.start))
-    end = np.where(cut_short, np.minimum(steps.own.end, usual_end), steps.own.end)
-    spans = Spans(steps.own.start - shutdown_ns, end)
-    wall_ns = int((steps.spans.end - steps.spans.start).sum())
-    idle_ns = wall_ns - int((spans.end - spans.start).sum())
+    usual_end = usual_ends(calls.end_ns[grouping.last], steps.own.end_ns, cut_short)
+    shutdown_ns = calls.spans[calls.kind == STOP].within(
+        Intervals(steps.spans.start_ns, steps.own.start_ns)
+    )
+    end = np.where(cut_short, np.minimum(steps.own.end_ns, usual_end), steps.own.end_ns)
+    spans = Intervals(steps.own.start_ns - shutdown_ns, end)
+    wall_ns = int((steps.spans.end_ns - steps.spans.start_ns).sum())
+    idle_ns = wall_ns - int((spans.end_ns - spans.start_ns).sum())
     if idle_ns == 0 or (roles[0].has_gradients and 2 * idle_ns <= wall_ns):
         return None
-    return Steps(steps.numbers, Spans(steps.own.start, end), spans)
+    return Steps(steps.numbers, Intervals(steps.own.start_ns, end), spans)

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from ....model import Flags, Ints
+from ...intervals import Intervals
 from ..roles import training_loaders
-from ..timeline import Spans
 from .names import LOADER_NAME
 from .side_file import Events, Kind, LoaderHeader
 
@@ -23,7 +23,7 @@ class Loader:
 
     name: str
     header: LoaderHeader
-    fetches: Spans
+    fetches: Intervals
     level: Ints
     events: Events
 
@@ -41,7 +41,7 @@ class Loader:
         """The events of one kind, each with the `row` of the fetch that follows it."""
         found: Events = self.events[self.events["kind"] == kind]
         stamps = found["start_ns"] - (kind is Kind.EPOCH_START)
-        found["row"] = np.searchsorted(self.fetches.start, stamps, "right")
+        found["row"] = np.searchsorted(self.fetches.start_ns, stamps, "right")
         return found
 
     @cached_property
@@ -84,7 +84,7 @@ class Role:
     @classmethod
     def group(cls, loaders: list[Loader]) -> list[Self]:
         roles: list[Self] = []
-        for loader in sorted(loaders, key=lambda loader: loader.fetches.start[0]):
+        for loader in sorted(loaders, key=lambda loader: loader.fetches.start_ns[0]):
             role = next((role for role in roles if role._goes_on_with(loader)), None)
             if role is None:
                 roles.append(cls([loader]))
@@ -97,10 +97,10 @@ class Role:
         return self.loaders[0]
 
     @cached_property
-    def fetches(self) -> Spans:
-        return Spans(
-            np.concatenate([loader.fetches.start for loader in self.loaders]),
-            np.concatenate([loader.fetches.end for loader in self.loaders]),
+    def fetches(self) -> Intervals:
+        return Intervals(
+            np.concatenate([loader.fetches.start_ns for loader in self.loaders]),
+            np.concatenate([loader.fetches.end_ns for loader in self.loaders]),
         )
 
     @property
@@ -117,7 +117,7 @@ class Role:
             and loader.without_gradients.all() == last.without_gradients.all()
             and len(loader.fetches) <= len(self.first.fetches)
             and len(last.fetches) == len(self.first.fetches)
-            and loader.fetches.start[0] > last.fetches.end[-1]
+            and loader.fetches.start_ns[0] > last.fetches.end_ns[-1]
             and (len(self.loaders) > 1 or len(loader.fetches) == len(last.fetches))
         )
 
@@ -128,9 +128,9 @@ def outside_the_loop(loaders: list[Loader]) -> list[Loader]:
     own = [loader for loader in loaders if loader not in hidden]
     if len(own) < 2:
         return hidden if own else hidden[1:]
-    start = np.concatenate([loader.fetches.start for loader in own])
+    start = np.concatenate([loader.fetches.start_ns for loader in own])
     order = np.argsort(start, kind="stable")
-    end = np.concatenate([loader.fetches.end for loader in own])[order]
+    end = np.concatenate([loader.fetches.end_ns for loader in own])[order]
     owner = np.repeat(np.arange(len(own)), [len(loader.fetches) for loader in own])[order]
     latest = np.maximum.accumulate(end)
     around = owner[np.searchsorted(latest, latest)]

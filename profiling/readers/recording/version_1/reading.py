@@ -9,19 +9,17 @@ import pandas as pd
 from ....errors import ProfileError
 from ....model import Device, Facts
 from ....notices import Notice
-from ....quantities import counted
 from ...contract import Part, Reading, ReadOptions
+from ...intervals import Intervals
 from ...mindspore.queue_traces import read_get_next_rows
 from ...tree import File, printable
-from ..timeline import Spans, known_columns
+from .. import remarks
+from ..timeline import known_columns
 from .inferred_steps import Inferred, infer
 from .loaders import Loader, Role, assign_roles, outside_the_loop
 from .names import LOADER_NAME, ROWS_NAME
 from .side_file import Kind, LoaderHeader, read_side_file
 
-IN_BACKGROUND = (
-    "a background thread takes this loader's batches, and its waits are not the training loop's"
-)
 FED_BY_ANOTHER = "it takes no batch from its loader, so another rank probably fetches for it"
 # These name no file, so that a run has each once and not once per rank.
 _EVALUATION_ALONE = Notice(
@@ -38,7 +36,7 @@ def read_part(part: Part, options: ReadOptions) -> Reading:
     fed_ranks = int(part.hints.get("fed_ranks") or 1)
     if not any(len(loader.fetches) for loader in loaders):
         if fed_ranks == 1:
-            raise ProfileError(f"{part.files[0].label}: no step has been recorded yet.")
+            raise remarks.no_step_yet(part.files[0])
         facts = replace(_facts(loaders[0]), wait_unknown_because=FED_BY_ANOTHER)
         return Reading((Device(id=part.device_id, facts=facts),))
 
@@ -102,18 +100,14 @@ def _read_loader(
         spans = np.column_stack([rows["start"], rows["end"]])
         order = np.unique(spans, axis=0, return_index=True)[1]
         if len(order) < len(spans):
-            text = "it holds its lines twice. Each counts once"
-            notices.append(Notice("duplicate", f"{file.label}: {text}."))
+            notices.append(remarks.lines_twice(file))
             events = np.sort(np.unique(events), order="start_ns", kind="stable")
         rows = {name: values[order] for name, values in rows.items()}
     losses = {Kind.DROPPED_STEPS: "step", Kind.DROPPED_EVENTS: "epoch or garbage-collection event"}
     for kind, noun in losses.items():
         if count := int(events["count"][events["kind"] == kind].sum()):
-            text = f"the disk fell behind, so the recorder dropped {counted(count, noun)}"
-            notices.append(
-                Notice("lost_events", f"{file.label}: {text}. The figures cover the rest.")
-            )
-    return Loader(name, header, Spans(rows["start"], rows["end"]), rows["level"], events)
+            notices.append(remarks.dropped(file, count, noun))
+    return Loader(name, header, Intervals(rows["start"], rows["end"]), rows["level"], events)
 
 
 def _what_was_inferred(roles: list[Role], inferred: Inferred, fed_ranks: int) -> list[Notice]:
@@ -140,7 +134,7 @@ def _without_waits(device: Device) -> Device:
     steps = device.iterations
     if steps is not None:
         steps = steps.drop(columns=["wait_ms", "loader_start_ms"], errors="ignore")
-    facts = replace(device.facts, wait_unknown_because=IN_BACKGROUND)
+    facts = replace(device.facts, wait_unknown_because=remarks.READ_IN_BACKGROUND)
     return replace(device, facts=facts, fetches=None, iterations=steps)
 
 
