@@ -8,7 +8,7 @@ import time
 import traceback
 from contextlib import redirect_stdout
 
-from .speed import commands, dashboard, follow, loading, machine, recorder
+from .speed import commands, dashboard, follow, loading, long_runs, machine, recorder
 from .speed.peers import PeerUnavailable
 from .speed.places import ROOT
 from .speed.table import Line, markdown, unmeasured
@@ -30,7 +30,11 @@ ROWS = {
     "many-ranks-page": dashboard.many_ranks_page,
     "follow": follow.follow,
     "review": loading.review,
+    "day": long_runs.day,
+    "week": long_runs.week,
     "recorder": recorder.recorder,
+    "recorder-cost": recorder.cost,
+    "recorder-hour": recorder.hour,
 }
 
 

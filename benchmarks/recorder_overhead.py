@@ -86,6 +86,7 @@ def _instant_loader() -> Any:
 
 
 def _measure_recorder(iterable: Iterable[object]) -> dict[str, float]:
+    from profiling import open_run
     from profiling.recorder import record, timing
     from profiling.recorder.session import STATE
 
@@ -99,11 +100,10 @@ def _measure_recorder(iterable: Iterable[object]) -> dict[str, float]:
         bare = _us_per_step(lambda: _drain(iterable, STEPS), STEPS)
         timed = _us_per_step(recorded_loop, STEPS)
         STATE.recordings.pop(Path(folder)).finish()
-        (file,) = Path(folder).rglob("*.jsonl")
-        lines = map(json.loads, file.read_bytes().splitlines())
-        rows = sum(len(one["rows"]) for one in lines if one.get("event") in ("fetches", "updates"))
-    if rows != 2 * STEPS * REPEATS:
-        raise RuntimeError(f"{rows:,} of {2 * STEPS * REPEATS:,} fetches and updates were written")
+        run = open_run(folder)
+    steps = run.outline.last_step if run.outline else len(run.tables["iterations"])
+    if steps != STEPS * REPEATS:
+        raise RuntimeError(f"{steps:,} of {STEPS * REPEATS:,} steps were written")
     return _added(bare, timed)
 
 

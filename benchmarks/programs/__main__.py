@@ -10,21 +10,20 @@ import argparse
 import sys
 from collections.abc import Callable
 from fnmatch import fnmatch
-from pathlib import Path
 from typing import TypeVar
 
 from .case import Case
 from .configurations import CONFIGURATIONS, NotApplied
-from .starting import ROOT, DriverFailed, Launcher
+from .options import add_places, launcher_of
+from .starting import DriverFailed
 from .tables import score_tables, truth_table
 
 Result = TypeVar("Result")
-_WORK = ROOT / "benchmarks/work/programs"
 
 
 def main(arguments: list[str] | None = None) -> int:
     options = _options(arguments)
-    launcher = Launcher(options.python.absolute(), options.data.resolve(), options.seconds)
+    launcher = launcher_of(options, options.seconds)
     cases = [Case(CONFIGURATIONS[name], options.runs.resolve() / name) for name in options.names]
 
     def truth(case: Case) -> object:
@@ -51,10 +50,7 @@ def _options(arguments: list[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("command", choices=["truth", "record", "apply", "score"])
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'timm-*'; else all")
-    python = _WORK / "venv/bin/python"
-    parser.add_argument("--python", type=Path, default=python, help="one that has the libraries")
-    parser.add_argument("--data", type=Path, default=_WORK / "data", help="for the made data")
-    parser.add_argument("--runs", type=Path, default=_WORK / "runs", help="for the results")
+    add_places(parser, results="runs")
     parser.add_argument("--seconds", type=float, default=8, help="of training in each start")
     parser.add_argument("--rounds", type=int, default=3, help="pairs of starts for each action")
     parser.add_argument("--again", action="store_true", help="replace kept truths or recordings")

@@ -14,7 +14,7 @@ from .starting import ROOT, DriverFailed, Launcher
 from .truth import Stages, read_stages, sample_stacks
 
 # Drivers run in folders of their own, and a PYTHONPATH would reach into their environment.
-_STALLSCOPE = [
+STALLSCOPE = [
     sys.executable,
     "-c",
     f"import runpy, sys; sys.path[0] = {str(ROOT)!r}; "
@@ -37,7 +37,7 @@ class Case:
 
     def record(self, launcher: Launcher, again: bool = False) -> None:
         if again or not self._has("recorded"):
-            recorder = [*_STALLSCOPE, "record", "--output", "recording", "--"]
+            recorder = [*STALLSCOPE, "record", "--output", "recording", "--"]
             launcher.run(self.configuration, self.folder / "recorded", under=recorder)
             self._finish("recorded")
 
@@ -54,7 +54,7 @@ class Case:
         return read_pace(self._finished("recorded"))
 
     def summary(self) -> Json:
-        command = [*_STALLSCOPE, "summary", self._finished("recorded") / "recording", "--json"]
+        command = [*STALLSCOPE, "summary", self._finished("recorded") / "recording", "--json"]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
             raise DriverFailed(f"summary failed: {' '.join(done.stderr.split())[-200:]}")

@@ -85,7 +85,7 @@ def real_trace() -> Iterator[Line]:
     ours, peer = measure("summary", path), measure_peer(sys.executable, "json_load", path)
     (device,) = ours.result["devices"]
     expect(device["iterations"] == len(peer.result), "`json.load` sees other steps")
-    yield faster(work, ours, "`json.load`", peer, 6)
+    yield faster(work, ours, "`json.load`", peer, 7)
 
 
 def large_trace() -> Iterator[Line]:
