@@ -17,8 +17,10 @@ TERMS = {
     "evaluation input": "Of the steps' time after warm-up, the wait for evaluation batches.",
     "host's wait": "Of the steps' time after warm-up, all the host's time in fetches. It is more "
     "than the input share by what the accelerator's work hides.",
-    "step time": "The mean step after warm-up, with the time between steps.",
-    "throughput": "Samples that the whole job trains on in a second, after warm-up.",
+    "step time": "The mean step after warm-up, with the time between steps. It is of all steps, "
+    "also where only an excerpt was read.",
+    "throughput": "Samples that the whole job trains on in a second, over the same steps as the "
+    "step time.",
     "tokens": "Tokens that this one process trains on in a second after warm-up, without padding.",
     "padding": "The share of its batches' tokens that is padding.",
     "wait": "How long the training loop took to get its next batch.",

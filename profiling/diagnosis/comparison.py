@@ -186,7 +186,7 @@ def _at_like_rates(side: Side, other: Side) -> Side:
     for activity, own in side.interruptions.items():
         theirs = other.interruptions.get(activity)
         if theirs is None:
-            is_blind = other.tells_activities and len(other.numbers) <= own.every_steps
+            is_blind = other.tells_activities and other.steps_seen <= own.every_steps
             if is_blind:
                 every_steps[activity] = math.inf
         elif own.count == 1 and theirs.count == 1:
@@ -211,7 +211,7 @@ def _step_speedup(before: Side, after: Side, drift: Drift | None) -> Estimate:
         return Estimate(speedup)
     for side in (before, after):
         own_ms = (one.margin_ms_per_step for one in side.interruptions.values())
-        margin = math.hypot(margin, math.hypot(*own_ms) / side.mean_step_ms)
+        margin = math.hypot(margin, math.hypot(side.unread_margin_ms, *own_ms) / side.mean_step_ms)
     margin *= _RERUN_MARGINS if is_unchanged else 1
     return Estimate(speedup, speedup * math.exp(-margin), speedup * math.exp(margin))
 
@@ -349,12 +349,12 @@ def _mean_step_ms(side: Side) -> Estimate:
     if training.high is None:
         return Estimate(mean_ms)
     between_ms = (one.margin_ms_per_step for one in side.interruptions.values())
-    margin_ms = math.hypot(training.high - training.value, *between_ms)
+    margin_ms = math.hypot(training.high - training.value, side.unread_margin_ms, *between_ms)
     return Estimate(mean_ms, mean_ms - margin_ms, mean_ms + margin_ms)
 
 
 def _training_step_ms(side: Side) -> Estimate:
-    return estimates.mean(side.training_ms, side.stalls)
+    return estimates.mean(side.training_ms + sum(side.unread_ms.values()), side.stalls)
 
 
 def _step_measure(before: Side, after: Side, change: Estimate) -> Measure:

@@ -66,6 +66,14 @@ def typical_minutes(
     return minutes.iloc[first : first + count]
 
 
+def after_warm_up(minutes: pd.DataFrame) -> pd.DataFrame:
+    return minutes.iloc[1:] if len(minutes) > 1 else minutes
+
+
+def training_step_ms(minutes: pd.DataFrame) -> float:
+    return float((minutes["training_ms"] - minutes["compile_ms"]).sum() / minutes["steps"].sum())
+
+
 def minutes_with(minutes: pd.DataFrame, steps: StepRange, around: int = 0) -> pd.DataFrame:
     """Steps that are not yet counted lie with the last minute."""
     first, last = np.searchsorted(minutes["last_step"], steps).clip(max=len(minutes) - 1).tolist()

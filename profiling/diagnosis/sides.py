@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,10 +10,21 @@ import numpy as np
 from ..analysis import estimates
 from ..analysis.estimates import Estimate
 from ..analysis.figures import batches_of
-from ..analysis.steps import CAUSES, Activity, Cause, Part, StepRows, Steps, rows_among, rows_where
+from ..analysis.steps import (
+    ACTIVITIES,
+    CAUSES,
+    Activity,
+    BudgetPart,
+    Cause,
+    Part,
+    StepRows,
+    Steps,
+    rows_among,
+    rows_where,
+)
 from ..errors import ProfileError
-from ..model import Device, Flags, Floats, Ints, Run, column
-from . import thresholds
+from ..model import Device, Flags, Floats, Ints, Outline, Run, column
+from . import long_runs, thresholds
 from .differences import are_starts_of_one_job
 from .explain import Diagnosis
 from .findings import Finding, job_size
@@ -67,6 +78,9 @@ class Side:
     findings: tuple[Finding, ...]
     samples_per_step: float | None  # as recorded, of the whole job
     tokens_per_step: Estimate | None  # of the device
+    # Of a long recording: by how much its mean training step exceeds the excerpt's.
+    unread_ms: dict[BudgetPart, float] = field(default_factory=dict)
+    unread_margin_ms: float = 0.0
     other_starts: tuple["Side", ...] = ()  # of the same job, with the same settings
 
     @property
@@ -86,9 +100,9 @@ class Side:
 
     @cached_property
     def step_ms(self) -> Floats:
-        """With the interruptions."""
+        """With the interruptions, and with what was not read."""
         between = (time_ms for part, time_ms in self.parts_ms.items() if part[0] != "training")
-        return sum(between, start=self.training_ms)
+        return sum([*between, *self.unread_ms.values()], start=self.training_ms)
 
     @property
     def mean_step_ms(self) -> float:
@@ -97,9 +111,15 @@ class Side:
 
     @property
     def wait_ms(self) -> Floats | None:
-        if self.training_wait_ms is None or self.evaluation_wait_ms is None:
-            return self.training_wait_ms
-        return self.training_wait_ms + self.evaluation_wait_ms
+        if self.training_wait_ms is None:
+            return None
+        wait_ms = self.training_wait_ms + self.unread_ms.get("input", 0.0)
+        return wait_ms if self.evaluation_wait_ms is None else wait_ms + self.evaluation_wait_ms
+
+    @property
+    def steps_seen(self) -> int:
+        outline = self.run.outline
+        return outline.last_step if outline and outline.is_typical else len(self.numbers)
 
     @property
     def rare_steps(self) -> list[Flags]:
@@ -117,7 +137,7 @@ class Side:
 
     def cause_ms(self, cause: Cause) -> Floats:
         own = (time_ms for part, time_ms in self.parts_ms.items() if part[1] == cause)
-        return sum(own, start=np.zeros(len(self.step_ms)))
+        return sum(own, start=np.full(len(self.step_ms), self.unread_ms.get(cause, 0.0)))
 
     def at_rates(self, every_steps: Mapping[Activity, float]) -> "Side":
         """As if these interruptions came once in so many steps."""
@@ -197,7 +217,52 @@ def side_of(run: Run, diagnosis: Diagnosis, device_id: int | None = None) -> Sid
         samples_per_step=None if samples is None else float(samples.mean()) * job_size(run),
         tokens_per_step=None if tokens is None else estimates.mean(tokens),
     )
-    return side.at_rates({activity: own.every_steps for activity, own in interruptions.items()})
+    if run.outline is not None and run.outline.is_typical and attribution.step_range is None:
+        side = _with_unread_interruptions(_with_unread_steps(side, run.outline), run.outline)
+    return side.at_rates({name: own.every_steps for name, own in side.interruptions.items()})
+
+
+def _with_unread_steps(side: Side, outline: Outline) -> Side:
+    """The excerpt lies outside the incidents, so alone it would hide them."""
+    whole = long_runs.after_warm_up(outline.minutes)
+    read = long_runs.minutes_with(whole, outline.steps_read)
+    slowdown = long_runs.training_step_ms(whole) / long_runs.training_step_ms(read) - 1
+    incidents = [one for one in side.diagnosis.incidents if one.part[0] == "training"]
+    unread_ms: dict[BudgetPart, float] = {}
+    for incident in incidents:
+        cause = incident.part[1]
+        unread_ms[cause] = unread_ms.get(cause, 0.0) + incident.lost_ms / outline.last_step
+    rest_ms = slowdown * float(side.training_ms.mean()) - sum(unread_ms.values())
+    unread_ms["unmeasured"] = unread_ms.get("unmeasured", 0.0) + rest_ms
+    # Another start might have been spared the largest.
+    margin_ms = max((one.lost_ms for one in incidents), default=0.0) / outline.last_step
+    return replace(side, unread_ms=unread_ms, unread_margin_ms=margin_ms)
+
+
+def _with_unread_interruptions(side: Side, outline: Outline) -> Side:
+    """At their rates over all minutes. The excerpt may hold none of a rare one."""
+    minutes = long_runs.after_warm_up(outline.minutes)
+    parts_ms, interruptions = dict(side.parts_ms), dict(side.interruptions)
+    for activity in ACTIVITIES[1:]:
+        time_ms = minutes[f"{activity}_ms"].to_numpy()
+        if not time_ms.any():
+            continue
+        if activity in interruptions:
+            cost_ms = interruptions[activity].cost_ms
+        else:
+            cost_ms = _mean_of_few(time_ms[time_ms > 0])
+            parts_ms[activity, "unmeasured"] = np.zeros(len(side.numbers))
+            parts_ms[activity, "unmeasured"][0] = cost_ms.value
+        count = max(float(time_ms.sum()) / cost_ms.value, 1.0)
+        every_steps = float(minutes["steps"].sum() * cost_ms.value / time_ms.sum())
+        interruptions[activity] = Interruption(
+            cost_ms=cost_ms,
+            count=round(count),
+            every_steps=every_steps,
+            least_every_steps=every_steps,
+            rate_error=1 / count,  # it may hold one more or one fewer
+        )
+    return replace(side, parts_ms=parts_ms, interruptions=interruptions)
 
 
 def with_other_starts(side: Side, starts: Iterable[tuple[Run, Diagnosis]]) -> Side:

@@ -10,9 +10,19 @@ from .verdict import sentence
 
 def caveat(comparison: Comparison) -> str:
     """What the interval covers."""
-    if comparison.verdict == "no_clear_change":  # the answer itself then tells of any drift
-        return _on_variation(comparison)
-    return f"{_on_variation(comparison)} {_on_drift(comparison)}".strip()
+    # Without a clear change, the answer itself tells of any drift.
+    drift = "" if comparison.verdict == "no_clear_change" else _on_drift(comparison)
+    return " ".join(filter(None, [_on_variation(comparison), drift, _on_excerpts(comparison)]))
+
+
+def _on_excerpts(comparison: Comparison) -> str:
+    sides = {"A": comparison.before, "B": comparison.after}
+    if not (long := " and ".join(name for name, side in sides.items() if side.unread_ms)):
+        return ""
+    return (
+        f"The means of {long} cover the whole run, with its incidents. The percentiles, the queue "
+        "and the findings are of an excerpt."
+    )
 
 
 def _on_drift(comparison: Comparison) -> str:
@@ -116,6 +126,6 @@ def _outcome(comparison: Comparison) -> str:
         return f"No clear change: B has {ratio}. {times}. {_on_drift(comparison)}".strip()
     source = comparison.main_source
     through = "" if source is None else f", through {source_name(comparison, source)}"
-    if source == "compute" and comparison.main_activity in ACTIVITY_NAMES:
+    if source in ("compute", "rest") and comparison.main_activity in ACTIVITY_NAMES:
         through = f", through {ACTIVITY_NAMES[comparison.main_activity]}"
     return f"B is {comparison.verdict}{through}: {ratio}. {times}."
