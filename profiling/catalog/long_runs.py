@@ -1,5 +1,6 @@
 """Reads a run whole, or of a recording that is too large for that, an outline and an excerpt."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
@@ -104,6 +105,18 @@ def _in_range(totals: Totals, device: int | None, steps: StepRange) -> _Choice:
     first, last = max(steps[0] - _STEPS_AROUND, 1), steps[1] + _STEPS_AROUND
     wanted = Wanted(first_step=first, last_step=last, with_end=False)
     return _Choice(ranks, read, wanted, "the chosen ones")
+
+
+def in_pieces(source: RunSource, rank: int) -> Iterator[Run]:
+    """All steps of one rank, in excerpts that follow each other. Raises ProfileError."""
+    parts = [part for part in source.parts if part.device_id == rank]
+    totals = outline.read_totals([part for part in parts if outline.has_minutes(part)])
+    if totals is None:
+        yield load_run(replace(source, parts=tuple(parts)), ReadOptions(), cached=False)
+        return
+    for _, minutes in totals.minutes.groupby(totals.minutes["weight"].cumsum() // EXCERPT_WEIGHT):
+        wanted = _whole_minutes(totals, minutes, with_end=False)
+        yield _excerpt(source, [rank], wanted, ReadOptions(), cached=False)
 
 
 def is_long(source: RunSource) -> bool:

@@ -1,15 +1,16 @@
 """`stallscope export`: a run for another tool."""
 
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..catalog import open_run
-from ..compat.mindspore_export import write_get_next_files
+from ..catalog import RunSource, find_runs, long_runs, open_run
+from ..compat.mindspore_export import get_next_paths, write_get_next_file
 from ..errors import ProfileError
-from ..model import Run
+from ..model import Device, Run
 from ..report.trackers import Tracker, export_to_tracker
 from ..wording import device_names, why_no_wait
 from .common import FetchLabel, RunPath, new_command, print_notices
@@ -47,18 +48,34 @@ def export(
     if not (is_to_files or is_to_tracker):
         raise ProfileError("Give --to wandb, --to mlflow, or --format mindspore with --output DIR.")
     run = open_run(path, fetch_label=fetch_label)
-    print_notices(run.notices)
     if to is not None:
+        print_notices(run.notices)
         print_text(export_to_tracker(run, to, shows_source=not no_source))
     elif output is not None:
-        _to_mindspore(run, output.expanduser(), force)
+        print_notices(notice for notice in run.notices if notice.code != "excerpt")
+        _to_mindspore(path, run, output.expanduser(), force)
 
 
-def _to_mindspore(run: Run, folder: Path, force: bool) -> None:
-    files = write_get_next_files(run, folder, force)
-    if not files:
+def _to_mindspore(path: str, run: Run, folder: Path, force: bool) -> None:
+    pieces: dict[int, Iterable[Device]] = {device.id: [device] for device in run.devices}
+    if run.outline is not None:
+        (source,) = find_runs(path)
+        pieces = {rank: _all_steps(source, rank) for rank in run.outline.ranks}
+    files = get_next_paths(folder, pieces, force)
+    written = {id_: file for id_, file in files.items() if write_get_next_file(file, pieces[id_])}
+    if not written:
         raise ProfileError(f"{run.name} has no waits to export: {why_no_wait(run)}.")
-    if left_out := [device for device in run.devices if device.id not in files]:
+    if left_out := [device for device in run.devices if device.id not in written]:
         print_notices([f"No file was written for {device_names(left_out)}: the wait is unknown."])
-    for file in files.values():
+    for file in written.values():
         print_text(str(file))
+
+
+def _all_steps(source: RunSource, rank: int) -> Iterator[Device]:
+    """Of a recording that is too large to read at once. A damaged rank hides no other."""
+    try:
+        for piece in long_runs.in_pieces(source, rank):
+            print_notices(notice for notice in piece.notices if notice.code == "damaged")
+            yield piece.device(rank)
+    except ProfileError as error:
+        print_notices([f"The rest of rank {rank} is left out. {error}"])

@@ -1,12 +1,13 @@
 """Any run's waits as MindSpore's get-next files."""
 
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import ProfileError
-from ..model import Device, Run, column
+from ..model import Device, column
 from ..readers.intervals import NS_PER_MS
 
 # A run keeps no clock's origin. A float holds stamps near this one exactly.
@@ -14,25 +15,41 @@ _ORIGIN_NS = 10**15
 _UNKNOWN_LEVEL = -1
 
 
-def write_get_next_files(run: Run, folder: Path, overwrite: bool = False) -> dict[int, Path]:
-    """The file of each device that has waits. Raises ProfileError."""
-    texts = {device.id: text for device in run.devices if (text := _get_next_text(device))}
-    paths = {id_: folder / f"minddata_getnext_profiling_{id_}.txt" for id_ in texts}
+def get_next_paths(folder: Path, ids: Iterable[int], overwrite: bool) -> dict[int, Path]:
+    """Raises ProfileError if one is taken, so that nothing is written."""
+    paths = {id_: folder / f"minddata_getnext_profiling_{id_}.txt" for id_ in ids}
     if not overwrite and (taken := next(filter(os.path.lexists, paths.values()), None)):
         raise ProfileError(f"{taken} exists. Give another folder, or --force to replace it.")
-    try:
-        for device_id, path in paths.items():
-            folder.mkdir(parents=True, exist_ok=True)
-            if overwrite:
-                path.unlink(missing_ok=True)
-            path.touch(0o600, exist_ok=False)
-            path.write_text(texts[device_id], encoding="ascii", newline="\n")
-    except OSError as error:
-        raise ProfileError(f"{folder}: cannot be written ({error.strerror}).") from error
     return paths
 
 
-def _get_next_text(device: Device) -> str:
+def write_get_next_file(path: Path, pieces: Iterable[Device]) -> bool:
+    """From one device's steps, in pieces that follow each other. False if it has no waits."""
+    texts = _get_next_texts(pieces)
+    if not (first := next(texts, "")):
+        return False
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        path.touch(0o600, exist_ok=False)
+        with path.open("w", encoding="ascii", newline="\n") as file:
+            file.write(first)
+            file.writelines(texts)
+    except OSError as error:
+        raise ProfileError(f"{path.parent}: cannot be written ({error.strerror}).") from error
+    return True
+
+
+def _get_next_texts(pieces: Iterable[Device]) -> Iterator[str]:
+    origin_ns = _ORIGIN_NS
+    for piece in pieces:
+        if text := _get_next_text(piece, origin_ns):
+            yield text
+        last_step = (column(piece.iterations, n) for n in ("start_ms", "duration_ms", "tail_ms"))
+        origin_ns += round(NS_PER_MS * np.nansum([ms[-1] for ms in last_step if ms is not None]))
+
+
+def _get_next_text(device: Device, origin_ns: int) -> str:
     # Some formats time only each step's wait.
     fetches = device.iterations if device.fetches is None else device.fetches
     if (wait_ms := column(fetches, "wait_ms")) is None:
@@ -44,7 +61,7 @@ def _get_next_text(device: Device) -> str:
     level = next((own for own in levels if own is not None), np.full(len(wait_ms), np.nan))
 
     known = ~np.isnan(wait_ms + start_ms)
-    start_ns = _ORIGIN_NS + np.rint(start_ms[known] * NS_PER_MS).astype(np.int64)
+    start_ns = origin_ns + np.rint(start_ms[known] * NS_PER_MS).astype(np.int64)
     end_ns = start_ns + np.rint(wait_ms[known] * NS_PER_MS).astype(np.int64)
     sizes = np.nan_to_num(level[known], nan=_UNKNOWN_LEVEL).astype(np.int64)
     rows = zip(start_ns.tolist(), end_ns.tolist(), sizes.tolist(), strict=True)

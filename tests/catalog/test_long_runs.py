@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
@@ -11,7 +12,7 @@ from typer.testing import CliRunner
 from profiling import ProfileError, open_run, summarize
 from profiling.catalog import Catalog, long_runs
 from profiling.cli import check
-from profiling.diagnosis import diagnose
+from profiling.diagnosis import compare, diagnose, side_of
 from profiling.review.reasons import seconds_by_reason
 from tests.readers.recording import long_job
 from tests.readers.recording.long_job import MINUTE_US, LongJob, Player, Trouble
@@ -77,6 +78,8 @@ def test_an_excerpt_gives_the_verdict_the_times_and_the_hours_of_the_whole(start
     expected, found = summarize(whole), summarize(part)
     assert told(found) == told(expected)
     assert found["excerpt"]["of_steps"] == pytest.approx(expected["devices"][0]["iterations"], 0.02)
+    step_ms = expected["after_warm_up"]["step_ms"]
+    assert found["after_warm_up"]["step_ms"] == pytest.approx(step_ms, rel=0.02)
     total_s = expected["time"]["total_s"]
     assert len(found["incidents"]) == len(expected["incidents"])
     assert found["time"]["total_s"] == pytest.approx(total_s, abs=1)
@@ -246,6 +249,52 @@ def test_the_gate_counts_what_an_excerpt_leaves_out(start_of, in_part):
         return CliRunner().invoke(check.app, options).exit_code
 
     assert (exit_code("13"), exit_code("16")) == (1, 0)
+
+
+def test_a_comparison_counts_the_incidents_that_an_excerpt_leaves_out(tmp_path, in_part):
+    troubles = tuple(Trouble(minute, minute + 5, "read", 1_000_000) for minute in (10, 35, 60))
+    jobs = {"a": LongJob(minutes=80), "b": LongJob(minutes=80, troubles=troubles)}
+    runs = [in_part(job.write(tmp_path / name / "start-001")) for name, job in jobs.items()]
+
+    comparison = compare(*(side_of(run, diagnose(run)) for run in runs))
+
+    # In 15 of its 80 minutes, B has a third of its pace.
+    assert comparison.speedup.value == pytest.approx(70 / 80, rel=0.01)
+    assert (comparison.verdict, comparison.main_source) == ("slower", "input")
+
+
+def test_a_comparison_counts_saves_too_rare_to_lie_in_an_excerpt(tmp_path, in_part, monkeypatch):
+    jobs = {"a": LongJob(minutes=80), "b": LongJob(minutes=90, save_every=2000, save_us=3 * 10**8)}
+    starts = [job.write(tmp_path / name / "start-001") for name, job in jobs.items()]
+    in_part(starts[0])
+    monkeypatch.setattr(long_runs, "EXCERPT_WEIGHT", 3000)
+    runs = list(map(open_run, starts))
+
+    comparison = compare(*(side_of(run, diagnose(run)) for run in runs))
+
+    assert not runs[1].tables["iterations"].get("checkpoint_ms", np.zeros(1)).any()
+    assert comparison.speedup.value == pytest.approx(70 / 90, rel=0.02)
+    assert (comparison.verdict, comparison.main_activity) == ("slower", "checkpoint")
+
+
+@pytest.mark.parametrize("name", ["saving", "running", "without updates", "straggler"])
+def test_an_export_holds_every_fetch_of_every_rank(cli, start_of, in_part, tmp_path, name):
+    def exported(folder):
+        code, *_ = cli("export", start_of(name), "--format", "mindspore", "--output", folder)
+        assert code == 0
+        return {file.name: np.loadtxt(file, usecols=(1, 2, 3)) for file in folder.iterdir()}
+
+    whole = exported(tmp_path / "whole")
+    in_part(start_of(name))
+    in_pieces = exported(tmp_path / "in pieces")
+
+    assert in_pieces.keys() == whole.keys()
+    for file_name, rows in whole.items():
+        start_ns, end_ns, level = in_pieces[file_name].T
+        # Without updates, the end of a piece's last step is only estimated.
+        np.testing.assert_allclose(start_ns, rows[:, 0], rtol=0, atol=1e7)
+        np.testing.assert_array_equal(end_ns - start_ns, rows[:, 1] - rows[:, 0])
+        np.testing.assert_array_equal(level, rows[:, 2])
 
 
 def test_a_long_evaluation_at_the_end_is_no_stall(tmp_path, in_part):
