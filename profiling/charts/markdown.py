@@ -6,6 +6,7 @@ import re
 _SPECIAL = re.compile(r"[\\`*\[\]<>$~|#&]|(?<![^\W_])_|_(?![^\W_])")
 # Links, e-mail addresses and :emoji: are found after escapes are undone; a word joiner stops it.
 _FOUND_LATER = re.compile(r"(?<=:)(?=[A-Za-z/+-])|(?<=www)(?=\.)|(?<=@)(?=\w)", re.IGNORECASE)
+_CODE = r"(?<!`)`[^`\r\n]+`(?!`)"
 
 
 def plain(text: str) -> str:
@@ -15,5 +16,11 @@ def plain(text: str) -> str:
 
 def with_code(text: str) -> str:
     """For our own advice, in which backticks mark parameters."""
-    pieces = re.split(r"( *(?<!`)`[^`\r\n]+`(?!`) *)", text)
+    pieces = re.split(f"( *{_CODE} *)", text)
     return "".join(piece if index % 2 else plain(piece) for index, piece in enumerate(pieces))
+
+
+def words_and_code(text: str) -> list[str]:
+    """In turns and without the backticks, where no Markdown is rendered."""
+    pieces = re.split(f"({_CODE})", text)
+    return [piece[1:-1] if index % 2 else piece for index, piece in enumerate(pieces)]

@@ -8,6 +8,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from ..charts.export import column_texts
+from ..charts.markdown import words_and_code
 
 # In characters.
 _LONG_WORD = 24  # such a word may break anywhere, so that its table fits the page
@@ -99,9 +100,10 @@ class TableView:
         has_long_word = any(len(word) > _LONG_WORD for text in texts for word in text.split())
         return "long" if has_long_word else ""
 
-    def _remark(self, position: int) -> str:
+    def _remark(self, position: int) -> list[str]:
+        """Words and code in turns."""
         remark = None if self.remarks is None else self.shown[self.remarks].iloc[position]
-        return "" if pd.isna(remark) else str(remark)
+        return [] if pd.isna(remark) else words_and_code(str(remark))
 
     def _bar(self, position: int) -> list[float] | None:
         shares = [self.shown[column].iloc[position] for column in self.bars]

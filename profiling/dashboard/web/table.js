@@ -31,8 +31,9 @@ export default function ({ data, parentElement, setTriggerValue }) {
         add(stack, "span", { style: `width: ${share}%; background: ${data.colors[index]}` }),
       );
     }
-    if (remark) {
-      add(add(body, "tr"), "td", { textContent: remark, colSpan: cells.length, className: "remark" });
+    if (remark.length) {
+      const cell = add(add(body, "tr"), "td", { colSpan: cells.length, className: "remark" });
+      remark.forEach((text, index) => add(cell, index % 2 ? "code" : "span", { textContent: text }));
     }
     if (id === null) continue;
     body.tabIndex = 0;
