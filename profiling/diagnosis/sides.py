@@ -102,7 +102,7 @@ class Side:
     def step_ms(self) -> Floats:
         """With the interruptions, and with what was not read."""
         between = (time_ms for part, time_ms in self.parts_ms.items() if part[0] != "training")
-        return sum([*between, *self.unread_ms.values()], start=self.training_ms)
+        return sum(between, start=self.training_ms + sum(self.unread_ms.values()))
 
     @property
     def mean_step_ms(self) -> float:
