@@ -7,6 +7,8 @@ _SPECIAL = re.compile(r"[\\`*\[\]<>$~|#&]|(?<![^\W_])_|_(?![^\W_])")
 # Links, e-mail addresses and :emoji: are found after escapes are undone; a word joiner stops it.
 _FOUND_LATER = re.compile(r"(?<=:)(?=[A-Za-z/+-])|(?<=www)(?=\.)|(?<=@)(?=\w)", re.IGNORECASE)
 _CODE = r"(?<!`)`[^`\r\n]+`(?!`)"
+# Where a long line of code may break. JavaScript reads this pattern too.
+BETWEEN_NAMES = re.compile(r"(?<=[(\[{,=/])(?=\w)|(?<=[\w)\]])(?=\.[^\W\d])")
 
 
 def plain(text: str) -> str:

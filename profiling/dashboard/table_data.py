@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from ..charts.export import column_texts
-from ..charts.markdown import words_and_code
+from ..charts.markdown import BETWEEN_NAMES, words_and_code
 
 # In characters.
 _LONG_WORD = 24  # such a word may break anywhere, so that its table fits the page
@@ -69,6 +69,7 @@ class TableView:
             "columns": [self._header(column, texts) for column, texts in cells.items()],
             "rows": rows,
             "colors": list(self.bars.values()) or None,
+            "betweenNames": BETWEEN_NAMES.pattern,
         }
 
     def _cells(self) -> dict[str, list[str]]:

@@ -1,6 +1,5 @@
 """The verdict with its evidence, the flow of a batch and the findings, for the Overview."""
 
-import re
 from collections.abc import Sequence
 from functools import partial
 from html import escape
@@ -15,7 +14,7 @@ from ..analysis.steps import steps_by_model
 from ..charts.bars import worker_bar
 from ..charts.captions import advice_lines, cost_beyond_the_verdict
 from ..charts.key_figures import TERMS
-from ..charts.markdown import plain, with_code
+from ..charts.markdown import BETWEEN_NAMES, plain, with_code
 from ..diagnosis import Finding, Hang, thresholds
 from ..model import Device, Ints
 from ..quantities import counted, duration, whole_percent
@@ -29,7 +28,6 @@ _TONES = {
     "neutral": ("blue", "help"),
 }
 _LINES_AROUND = 2
-_BREAK_POINT = re.compile(r"(?<=[(\[{,=/])(?=\w)|(?<=[\w)\]])(?=\.[^\W\d])")  # between names
 
 
 def verdict_card(view: View) -> None:
@@ -106,7 +104,7 @@ def source_html(line: HotLine) -> str:
     for (number, _), text in zip(near, texts, strict=False):
         kind, code = "", escape(text)
         if number == line.line:
-            kind, code = "hot", "<wbr>".join(map(escape, _BREAK_POINT.split(text)))
+            kind, code = "hot", "<wbr>".join(map(escape, BETWEEN_NAMES.split(text)))
         rows.append(
             f'<div class="{kind}"><code class="number">{number}</code>'
             f'<code class="text">{code}</code></div>'
@@ -185,8 +183,8 @@ def _evidence(view: View, finding: Finding) -> str:
     html = _source_card("Hot line in", finding.hot_lines[0]) if finding.hot_lines else ""
     if finding.cause == "input" and finding.pattern != "warm_up":
         html += worker_time_html(finding.loading_device, finding.loader, finding.own_steps)
-    if html and finding.device.id != view.device.id:
-        html = f"<p><b>On {escape(wording.device_names([finding.device]))}</b></p>{html}"
+    if html and finding.loading_device.id != view.device.id:
+        html = f"<p><b>On {escape(wording.device_names([finding.loading_device]))}</b></p>{html}"
     return html
 
 

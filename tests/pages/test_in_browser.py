@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 from profiling.analysis.stacks import HotLine
+from profiling.charts.markdown import BETWEEN_NAMES
 from profiling.dashboard.verdict_card import source_html
 from profiling.demo import kineto, mindspore, msprof, recording
 from profiling.demo.simulation import simulate
@@ -370,6 +371,14 @@ def test_a_long_hot_line_breaks_between_names_and_clear_of_its_number(tab):
         }"""
     )
     assert gap_px > 5
+
+
+def test_code_in_a_table_may_break_between_names(tab):
+    cell = tab.open("operators", run=RECORDED).main.locator("td.code:has(wbr)").first
+
+    pieces = cell.evaluate("cell => [...cell.childNodes].flatMap(node => node.data ?? [])")
+
+    assert pieces == BETWEEN_NAMES.split(cell.text_content())
 
 
 def test_a_zoomed_flame_graph_has_a_way_back(tab):

@@ -22,7 +22,13 @@ export default function ({ data, parentElement, setTriggerValue }) {
     const row = add(body, "tr");
     cells.forEach((text, index) => {
       const [first, ...others] = text.split("\n");
-      const cell = add(row, "td", { textContent: first, className: data.columns[index].kind });
+      const { kind } = data.columns[index];
+      const cell = add(row, "td", { className: kind });
+      const pieces = kind === "code" ? first.split(new RegExp(data.betweenNames)) : [first];
+      for (const piece of pieces) {
+        if (cell.firstChild) add(cell, "wbr");
+        cell.append(piece);
+      }
       for (const line of others) add(cell, "small", { textContent: line });
     });
     if (bar) {
