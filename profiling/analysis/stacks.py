@@ -119,6 +119,9 @@ def samples_loaded(device: Device, loader: int | None, steps: Ints | None = None
     if loaders is None or fetches is None or "loader" not in fetches:
         return samples_trained(device, steps)
     row = loaders[loaders["id"] == (loader or 0)]
+    if "dispatches" in row and row["dispatches"].any():  # it loads every rank's
+        own = samples_trained(device, steps) if (row["activity"] == "training").all() else None
+        return own and own * (device.facts.world_size or 1)
     batch_size = column(row, "batch_size")
     if batch_size is None:
         return samples_trained(device, steps) if (row["activity"] == "training").all() else None

@@ -1,13 +1,14 @@
 """What two runs say of their own set-up, where it differs."""
 
 from dataclasses import dataclass
+from pathlib import PureWindowsPath
 from typing import Literal
 
 from ..analysis.workers import loader_row
 from ..model import Run
 from .findings import job_size
 
-Kind = Literal["loader", "threads", "version", "hardware", "commit"]
+Kind = Literal["script", "loader", "threads", "version", "hardware", "commit"]
 Value = str | int | bool
 
 # By the names of the `loaders` table, DataLoader's own.
@@ -57,6 +58,7 @@ def is_rerun(before: Run, after: Run) -> bool:
 def _set_up(run: Run) -> dict[tuple[Kind, str], Value]:
     device = run.devices[0]
     facts, found = device.facts, dict[tuple[Kind, str], Value | None]()
+    found["script", "script"] = facts.script and PureWindowsPath(facts.script).name
     loaders = {"": {name: getattr(facts, name, None) for name in _LOADER_SETTINGS}}
     loaders[""] |= loader_row(device, None)
     if device.loaders is not None and "activity" in device.loaders:

@@ -27,6 +27,8 @@ def _stages(finding: Finding) -> str:
     if not told or (len(told) == 1 and (finding.hot_lines or finding.activity == "checkpoint")):
         return ""
     names = [stage_name(stage) for stage in told]
+    # A function's decoding is a stage of its own, beside what else the function does.
+    names = [f"the rest of {n}" if f"({n})" in " ".join(names) else n for n in names]
     if told[0].ms_per_sample is None or finding.cause != "input":
         parts = [f"{whole_percent(s.share)} in {name}" for s, name in zip(told, names, strict=True)]
         return f"That time is spent {_listed(parts)}."

@@ -294,6 +294,20 @@ def test_what_else_differs_is_said():
     )
 
 
+@pytest.mark.parametrize(
+    ("other", "told"), [("/b/train.py", ""), ("/a/gan.py", "train.py → gan.py")]
+)
+def test_another_script_is_said_by_its_name_alone(other, told):
+    before, after = (
+        run_of(device_of({"wait_ms": 0.1, "rest_ms": times(60, 20)[0]}, script=script))
+        for script in ("/a/train.py", other)
+    )
+
+    sentence = differences_sentence(compared(before, after))
+
+    assert sentence == (told and f"From A to B, these differ too: script {told}.")
+
+
 def test_several_starts_give_the_interval_their_spread():
     def side(*paces_ms):
         columns = [{"wait_ms": 0.1, "rest_ms": times(ms, 100, seed=ms)[0]} for ms in paces_ms]

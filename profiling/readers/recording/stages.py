@@ -26,6 +26,8 @@ class Stage(NamedTuple):
     kind: StageKind
 
 
+_IMPORTING = Stage("importing", "importing")
+
 # Libraries whose code moves batches, and calls the code that makes them.
 _LOADER_MODULES = (
     *("torch.utils.data", "torchdata", "accelerate.data_loader", "grain", "fastai.data.load"),
@@ -133,6 +135,8 @@ def stage_of_loading(stack: Sequence[Call]) -> Stage:
             return Stage("handing batches over", "hand_over")
         if any(map(_STARTS_WORKERS.search, names)):
             return Stage("starting workers", "worker_start")
+    if any(map(_is_import, stack)):
+        return _IMPORTING
     if owner is not None:
         if _FIXED_TRANSFORM.search(_full_name(owner)):
             return Stage(_shown(owner), "fixed_transform")
@@ -169,8 +173,8 @@ def stage_of_start_up(stack: Sequence[Call]) -> Stage:
     """The user's innermost function, or the library call that their line makes."""
     own = [depth for depth, call in enumerate(stack) if call.own and _function(call)]
     called = stack[own[-1] + 1 :] if own else stack
-    if not own or any(call.file.startswith("<frozen importlib") for call in called):
-        return Stage("importing", "importing")
+    if not own or any(map(_is_import, called)):
+        return _IMPORTING
     library = next((call for call in called if not _is_plumbing(call) and _function(call)), None)
     return Stage(_shown(library or stack[own[-1]]), "function")
 
@@ -196,6 +200,10 @@ def _first_worker_of_data(stack: Sequence[Call]) -> Call | None:
         else:
             break
     return fallback
+
+
+def _is_import(call: Call) -> bool:
+    return call.file.startswith("<frozen importlib")
 
 
 def _is_transform(call: Call) -> bool:

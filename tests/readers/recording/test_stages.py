@@ -107,6 +107,34 @@ def test_library_loading_gets_stages_and_never_the_line_around_it(tmp_path, call
     assert "The loader is made at `train.py:3`" in finding["evidence"]
 
 
+def test_a_function_that_decodes_is_not_named_twice_alike(tmp_path):
+    job = Writer(tmp_path)
+    for _ in range(10):
+        job.train(3, wait_ms=80, inside=[*FOLDER, *DECODE])
+        job.train(1, wait_ms=80, inside=[*FOLDER, DECODE[0]])
+
+    evidence = job.summary()["findings"][0]["evidence"]
+
+    assert "7.50 ms in decoding (`pil_loader`) and 2.50 ms in the rest of `pil_loader`" in evidence
+
+
+def test_an_import_inside_a_fetch_is_no_stage_of_the_dataset():
+    importing = Call("<frozen importlib._bootstrap>", "_find_and_load", None, False)
+    stack = [*calls(*FOLDER), importing, *calls("PIL.ImageOps:<module>")]
+
+    assert stage_of_loading(stack) == ("importing", "importing")
+
+
+@pytest.mark.parametrize(("dispatches", "sample_ms"), [(False, 10.0), (True, 2.5)])
+def test_a_rank_that_loads_for_all_has_all_their_samples(tmp_path, dispatches, sample_ms):
+    job = Writer(tmp_path, world_size=4, dispatches=dispatches)
+    job.train(20, wait_ms=80, inside=[*FOLDER, *DECODE])
+
+    (stage,) = job.summary()["findings"][0]["stages"]
+
+    assert stage["ms_per_sample"] == pytest.approx(sample_ms)
+
+
 def test_a_line_inside_the_fetch_is_hot(tmp_path):
     job = Writer(tmp_path)
     job.train(20, wait_ms=80, inside=[FETCHER, "Rows.__getitem__@5"])
