@@ -251,11 +251,18 @@ class Finding:
     def stages(self) -> tuple[Stage, ...]:
         count = None
         if self.cause == "input":
-            count = stacks.samples_loaded(self.loading_device, self.loader, self.own_steps)
+            if not self._workers_load_ahead:
+                count = stacks.samples_loaded(self.loading_device, self.loader, self.own_steps)
         elif self.activity == "training":
             count = stacks.samples_trained(self.device, self.own_steps)
         found = stacks.stages(self._sampled, count)
         return tuple(stage for stage in found if stage.share >= thresholds.LEAST_STAGE_SHARE)
+
+    @property
+    def _workers_load_ahead(self) -> bool:
+        """In lone steps, workers make other and more batches than those steps take."""
+        is_lone = self.pattern in ("warm_up", "epoch_start", "spikes")
+        return is_lone and bool(self.loader_settings.get("workers"))
 
     @cached_property
     def hot_lines(self) -> tuple[HotLine, ...]:

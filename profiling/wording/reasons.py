@@ -106,6 +106,6 @@ def _limit(finding: Finding) -> str:
         "compute_threads": f": the model's {facts.compute_threads} threads use the same ones",
         "lock": "",
         "threads": ": each starts threads of its own",
-        None: f": this rank has {facts.cores} to use" if facts.cores else "",
+        None: f": this process has {facts.cores} to use" if facts.cores else "",
     }[limit.because]
     return f"{who} short of cores{because}"

@@ -22,7 +22,7 @@ _SENTENCES = {
     "all_ranks": "Every rank gets the change, and all wait for the slowest.",
     "whole_job": "The gain is of the whole job's time, training and evaluation together.",
     "count_not_used": "The profile records {workers}, so your count is not used.",
-    "too_few_cores": "Ending the stall takes {workers}; this rank has {cores}.",
+    "too_few_cores": "Ending the stall takes {workers}; this process has {cores}.",
     "few_steps": "The profile has only {steps} to replay.",
     "little_to_gain": "The loader's pace hardly holds this job up, so there is little to gain.",
     "loads_hidden": "The workers keep up much of the time, so the profile does not show how busy "
@@ -34,7 +34,7 @@ _SENTENCES = {
     f"may take over, and workers compete with it. {_HALF}",
     "unseen_peers": "The profile does not show every other rank's own work, and a slower one "
     f"would take over. {_HALF}",
-    "past_cores": "This rank has {cores} for {workers}. More workers than cores help only if "
+    "past_cores": "This process has {cores} for {workers}. More workers than cores help only if "
     "loading mostly waits for storage.",
     "busy_host": "The host's CPU was {share} busy, which leaves little room for more workers.",
     "threads_collide": "The model computes on {threads} threads, which stall when a worker takes "

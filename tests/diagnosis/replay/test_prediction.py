@@ -200,7 +200,7 @@ def test_cores_limit_the_recommendation_and_only_widen_a_prediction():
     best, beyond = recommended(run), predicted(run, workers=8)
 
     assert best.workers == 6
-    assert warnings(best) == ["Ending the stall takes 8 workers; this rank has 6 cores."]
+    assert warnings(best) == ["Ending the stall takes 8 workers; this process has 6 cores."]
     assert beyond.low < best.speedup < 1.9 < beyond.speedup
     assert "6 cores for 8 workers" in warnings(beyond)[0]
 

@@ -1,5 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
+from profiling.catalog import open_run
+from profiling.demo.recorded_job import Job, write_job
+from profiling.diagnosis import diagnose
 from profiling.readers.recording.stages import Call, stage_of_loading, stage_of_step
 from tests.readers.recording.writing import Writer
 
@@ -133,6 +138,17 @@ def test_a_rank_that_loads_for_all_has_all_their_samples(tmp_path, dispatches, s
     (stage,) = job.summary()["findings"][0]["stages"]
 
     assert stage["ms_per_sample"] == pytest.approx(sample_ms)
+
+
+@pytest.mark.parametrize("pattern", ["warm_up", "epoch_start", "spikes"])
+def test_lone_steps_give_no_time_for_a_sample_where_workers_load_ahead(tmp_path, pattern):
+    write_job(tmp_path, Job(workers=2))
+    steady = diagnose(open_run(tmp_path)).top
+
+    lone = replace(steady, shape=replace(steady.shape, pattern=pattern))
+
+    assert steady.stages[0].ms_per_sample > 0
+    assert {stage.ms_per_sample for stage in lone.stages} == {None}
 
 
 def test_a_line_inside_the_fetch_is_hot(tmp_path):
