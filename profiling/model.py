@@ -348,6 +348,7 @@ class Outline:
     """
 
     minutes: pd.DataFrame = field(repr=False)
+    waits_ms: pd.DataFrame = field(repr=False)  # in each minute, by the ranks that were read
     ranks: tuple[int, ...] = field(repr=False)
     steps_read: tuple[int, int]
     slow_stretches: tuple[SlowStretch, ...] = ()

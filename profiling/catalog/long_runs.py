@@ -69,9 +69,12 @@ def load(
     if "iterations" in run.tables:
         numbers = run.tables["iterations"]["iteration"]
         steps_read = int(numbers.min()), int(numbers.max())
+    ranks = totals.ranks["id"].tolist()
+    waits_ms = {rank: totals.grid("wait_ms")[ranks.index(rank)] for rank in choice.ranks}
     whole = Outline(
         minutes=totals.minutes,
-        ranks=tuple(totals.ranks["id"].tolist()),
+        waits_ms=pd.DataFrame(waits_ms, dtype=np.float64),
+        ranks=tuple(ranks),
         steps_read=steps_read,
         slow_stretches=choice.slow,
         is_typical=choice.is_typical,
@@ -148,8 +151,7 @@ def _telling_ranks(
 ) -> list[int]:
     """Those in trouble and those that are furthest behind, and as many again that are ordinary."""
     ranks = totals.ranks
-    grid_ms = totals.lateness["late_ms"].to_numpy().reshape(len(ranks), -1)
-    late_ms = grid_ms[:, minutes.index[0] : minutes.index[-1] + 1].sum(axis=1)
+    late_ms = totals.grid("late_ms")[:, minutes.index[0] : minutes.index[-1] + 1].sum(axis=1)
     by_lateness = ranks["id"].to_numpy()[np.argsort(-late_ms, kind="stable")].tolist()
     troubled = ranks.dropna().nsmallest(2 * with_troubled, "troubled_unix_s")["id"].tolist()
     telling = list(dict.fromkeys([*troubled, *by_lateness]))[: most // 2]

@@ -8,6 +8,7 @@ import typer
 from .. import wording
 from ..diagnosis import Comparison, Diagnosis, compare, diagnose
 from ..diagnosis.team import INPUT
+from ..diagnosis.time_budget import all_input_share
 from ..errors import ProfileError
 from ..model import Run
 from ..quantities import percent
@@ -84,11 +85,10 @@ def _refuse_broken_notes(*runs: Run) -> None:
 
 def _wait(run: Run, diagnosis: Diagnosis, limit_percent: float) -> tuple[bool, str]:
     """All time that is lost to input, on the basis of the verdict's own share."""
-    unread = diagnosis.unread_shares
     shares = {
-        device: share * (1 - sum(unread.values())) + unread.get(INPUT, 0.0)
+        device: share
         for device in run.devices
-        if (share := diagnosis.timings_after_warm_up[device.id].budget["input"]) is not None
+        if (share := all_input_share(diagnosis, device)) is not None
     }
     if not shares:
         return False, f"the wait is unknown, as {why_no_wait(run)}."
@@ -99,7 +99,7 @@ def _wait(run: Run, diagnosis: Diagnosis, limit_percent: float) -> tuple[bool, s
     if passed and unknown:
         return False, f"the wait of {device_names(unknown)} is unknown."
     where = f" on {device_names([worst])}" if len(run.devices) > 1 else ""
-    up_to = "up to " if worst.facts.accelerator_unknown_because else ""
+    up_to = "up to " if diagnosis.attribution.is_bound(worst, INPUT) else ""
     return passed, (
         f"waiting for data takes {up_to}{percent(shares[worst])} of the time{where}, "
         f"{'within' if passed else 'over'} the limit of {limit_percent:g}%."

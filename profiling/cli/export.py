@@ -11,6 +11,7 @@ from ..catalog import RunSource, find_runs, long_runs, open_run
 from ..compat.mindspore_export import get_next_paths, write_get_next_file
 from ..errors import ProfileError
 from ..model import Device, Run
+from ..notices import Notice
 from ..report.trackers import Tracker, export_to_tracker
 from ..wording import device_names, why_no_wait
 from .common import FetchLabel, RunPath, new_command, print_notices
@@ -60,7 +61,7 @@ def _to_mindspore(path: str, run: Run, folder: Path, force: bool) -> None:
     pieces: dict[int, Iterable[Device]] = {device.id: [device] for device in run.devices}
     if run.outline is not None:
         (source,) = find_runs(path)
-        pieces = {rank: _all_steps(source, rank) for rank in run.outline.ranks}
+        pieces = {rank: _all_steps(source, rank, set(run.notices)) for rank in run.outline.ranks}
     files = get_next_paths(folder, pieces, force)
     written = {id_: file for id_, file in files.items() if write_get_next_file(file, pieces[id_])}
     if not written:
@@ -71,11 +72,12 @@ def _to_mindspore(path: str, run: Run, folder: Path, force: bool) -> None:
         print_text(str(file))
 
 
-def _all_steps(source: RunSource, rank: int) -> Iterator[Device]:
+def _all_steps(source: RunSource, rank: int, told: set[Notice]) -> Iterator[Device]:
     """Of a recording that is too large to read at once. A damaged rank hides no other."""
     try:
         for piece in long_runs.in_pieces(source, rank):
-            print_notices(notice for notice in piece.notices if notice.code == "damaged")
+            print_notices(n for n in piece.notices if n.code == "damaged" and n not in told)
+            told.update(piece.notices)
             yield piece.device(rank)
     except ProfileError as error:
         print_notices([f"The rest of rank {rank} is left out. {error}"])

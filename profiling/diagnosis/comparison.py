@@ -390,17 +390,23 @@ def _activity_measures(before: Side, after: Side) -> list[Measure]:
     return measures
 
 
-def _of_waits(
-    estimate: Callable[[Floats, Floats, list[Flags]], Estimate],
-) -> Callable[[Side], Estimate | None]:
-    def measure(side: Side) -> Estimate | None:
-        if side.wait_ms is None or not (known := ~np.isnan(side.wait_ms)).any():
-            return None
-        return estimate(
-            side.wait_ms[known], side.step_ms[known], [s[known] for s in side.rare_steps]
-        )
+def _mean_wait(side: Side, as_share: bool = False) -> Estimate | None:
+    if side.wait_ms is None or not (known := ~np.isnan(side.wait_ms)).any():
+        return None
+    wait_ms = side.wait_ms[known] + side.unread_wait_ms
+    per = side.step_ms[known] if as_share else np.ones(len(wait_ms))
+    read = estimates.ratio(wait_ms, per, [steps[known] for steps in side.rare_steps])
+    if read.high is None:
+        return read
+    unread_ms = min(side.unread_margin_ms, abs(side.unread_wait_ms))
+    margin = math.hypot(read.high - read.value, unread_ms / per.mean())
+    return Estimate(read.value, read.value - margin, read.value + margin)
 
-    return measure
+
+def _wait_quantile(side: Side, level: float) -> Estimate | None:
+    if side.wait_ms is None or not (known := ~np.isnan(side.wait_ms)).any():
+        return None
+    return estimates.quantile(side.wait_ms[known], level)
 
 
 def _share_of(flags: Floats | None) -> Estimate | None:
@@ -414,15 +420,10 @@ _MEASURES: list[tuple[str, str, bool, Callable[[Side], Estimate | None]]] = [
         False,
         lambda side: estimates.quantile(side.training_ms, 0.95),
     ),
-    ("wait_share", "Wait share", True, _of_waits(estimates.ratio)),
-    (
-        "mean_wait_ms",
-        "Mean wait",
-        False,
-        _of_waits(lambda wait, _, stalls: estimates.mean(wait, stalls)),
-    ),
-    ("p95_wait_ms", "p95 wait", False, _of_waits(lambda wait, *_: estimates.quantile(wait, 0.95))),
-    ("p99_wait_ms", "p99 wait", False, _of_waits(lambda wait, *_: estimates.quantile(wait, 0.99))),
+    ("wait_share", "Wait share", True, lambda side: _mean_wait(side, as_share=True)),
+    ("mean_wait_ms", "Mean wait", False, _mean_wait),
+    ("p95_wait_ms", "p95 wait", False, lambda side: _wait_quantile(side, 0.95)),
+    ("p99_wait_ms", "p99 wait", False, lambda side: _wait_quantile(side, 0.99)),
     ("empty_share", "Device queue empty", True, lambda side: _share_of(side.is_empty)),
     ("full_share", "Device queue full", True, lambda side: _share_of(side.is_full)),
 ]

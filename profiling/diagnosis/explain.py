@@ -10,7 +10,7 @@ from ..analysis.figures import Timing, timings
 from ..analysis.slowest import SlowStep
 from ..analysis.steps import Cause, Part, StepRange
 from ..model import Device, Flags, Run
-from . import thresholds
+from . import long_runs, thresholds
 from .attribute import Attribution, attribute
 from .findings import Finding
 from .incidents import Incident, find_incidents
@@ -67,6 +67,8 @@ class Diagnosis:
             return self.top.cause
         if self.incidents_cause is not None:
             return self.incidents_cause
+        if self.unread_loss is not None:
+            return "compute"
         if self.lacks_a_rank or self.unseen_because is not None:
             return "unknown"
         is_polled = all(device.facts.accelerator_polled for device in self.run.devices)
@@ -101,6 +103,16 @@ class Diagnosis:
             return None
         _, cause = max(shares, key=lambda part: shares[part])
         return "compute" if cause == "unmeasured" else cause
+
+    @cached_property
+    def unread_loss(self) -> long_runs.RareLoss | None:
+        """Costly saves or evaluations of which the excerpt holds too few for a finding."""
+        outline = self.run.outline
+        if outline is None or not outline.is_typical or self.attribution.step_range is not None:
+            return None
+        found = {finding.activity for finding in self.losses}
+        losses = long_runs.rare_losses(outline.minutes)
+        return next((loss for loss in losses if loss.activity not in found), None)
 
     @cached_property
     def hang(self) -> Hang | None:

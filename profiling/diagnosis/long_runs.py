@@ -1,15 +1,26 @@
 """What a long recording's minutes tell: where the pace fell, and which steps stand for the rest."""
 
 from collections.abc import Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..analysis.steps import StepRange
-from ..model import Floats, SlowStretch
+from ..model import Floats, Ints, Outline, SlowStretch
 from . import thresholds
 
 _COMPARED = ("wait_ms", "longest_wait_ms", "evaluation_ms", "checkpoint_ms", "compile_ms")
+_Interruption = Literal["checkpoint", "evaluation"]
+_LEAST_SHARES: dict[_Interruption, float] = {
+    "checkpoint": thresholds.FINDING_SHARE,
+    "evaluation": thresholds.OVERHEAD_SHARE,
+}
+
+
+class RareLoss(NamedTuple):
+    activity: _Interruption
+    share: float  # of the whole run's time
 
 
 def slow_margin_ms(step_ms: Floats, usual_ms: float) -> float:
@@ -42,6 +53,17 @@ def slow_stretches(minutes: pd.DataFrame) -> list[SlowStretch]:
     return sorted(costly, key=lambda stretch: -stretch.lost_ms)
 
 
+def rare_losses(minutes: pd.DataFrame) -> list[RareLoss]:
+    """Saving and evaluating, where they cost as much as a finding would. The costliest first."""
+    minutes, losses = after_warm_up(minutes), []
+    for activity, least_share in _LEAST_SHARES.items():
+        time_ms = minutes[f"{activity}_ms"]
+        share = float(time_ms.sum() / (minutes["span_ms"] - minutes["paused_ms"]).sum())
+        if share >= least_share:
+            losses.append(RareLoss(activity, share))
+    return sorted(losses, key=lambda loss: -loss.share)
+
+
 def typical_minutes(
     minutes: pd.DataFrame, most_weight: float, slow: Sequence[SlowStretch]
 ) -> pd.DataFrame:
@@ -67,11 +89,25 @@ def typical_minutes(
 
 
 def after_warm_up(minutes: pd.DataFrame) -> pd.DataFrame:
-    return minutes.iloc[1:] if len(minutes) > 1 else minutes
+    return minutes.iloc[1:] if len(minutes) > 1 and minutes.index[0] == 0 else minutes
 
 
-def training_step_ms(minutes: pd.DataFrame) -> float:
-    return float((minutes["training_ms"] - minutes["compile_ms"]).sum() / minutes["steps"].sum())
+def unread_ms(outline: Outline, totals_ms: pd.Series, numbers: Ints, read_ms: Floats) -> float:
+    """What to add to each step that was read, so that their mean is the whole run's.
+
+    `totals_ms` is that time in each minute. It is tallied more coarsely, so only its change counts.
+    """
+    whole = after_warm_up(outline.minutes)
+    read = after_warm_up(minutes_with(outline.minutes, outline.steps_read))
+    whole_mean_ms, read_mean_ms = (
+        totals_ms[own.index].sum() / own["steps"].sum() for own in (whole, read)
+    )
+    is_known = ~np.isnan(read_ms)
+    is_tallied = is_known & (numbers >= steps_of(read)[0])
+    if not is_tallied.any():
+        return 0.0
+    first_minute_ms = read_ms[is_tallied].mean() - read_ms[is_known].mean()
+    return float(whole_mean_ms - read_mean_ms + first_minute_ms)
 
 
 def minutes_with(minutes: pd.DataFrame, steps: StepRange, around: int = 0) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from . import long_runs, thresholds
 from .differences import are_starts_of_one_job
 from .explain import Diagnosis
 from .findings import Finding, job_size
+from .team import INPUT
 
 # What was timed only once is taken to vary by this much.
 _UNREPEATED_ERROR = 0.15
@@ -80,6 +81,7 @@ class Side:
     tokens_per_step: Estimate | None  # of the device
     # Of a long recording: by how much its mean training step exceeds the excerpt's.
     unread_ms: dict[BudgetPart, float] = field(default_factory=dict)
+    unread_wait_ms: float = 0.0  # the same for the device's own wait
     unread_margin_ms: float = 0.0
     other_starts: tuple["Side", ...] = ()  # of the same job, with the same settings
 
@@ -111,10 +113,10 @@ class Side:
 
     @property
     def wait_ms(self) -> Floats | None:
-        if self.training_wait_ms is None:
-            return None
-        wait_ms = self.training_wait_ms + self.unread_ms.get("input", 0.0)
-        return wait_ms if self.evaluation_wait_ms is None else wait_ms + self.evaluation_wait_ms
+        """Of the steps that were read."""
+        if self.training_wait_ms is None or self.evaluation_wait_ms is None:
+            return self.training_wait_ms
+        return self.training_wait_ms + self.evaluation_wait_ms
 
     @property
     def steps_seen(self) -> int:
@@ -218,33 +220,48 @@ def side_of(run: Run, diagnosis: Diagnosis, device_id: int | None = None) -> Sid
         tokens_per_step=None if tokens is None else estimates.mean(tokens),
     )
     if run.outline is not None and run.outline.is_typical and attribution.step_range is None:
-        side = _with_unread_interruptions(_with_unread_steps(side, run.outline), run.outline)
+        side = _with_unread_steps(side, run.outline, device.id)
+        side = _with_unread_interruptions(side, run.outline)
     return side.at_rates({name: own.every_steps for name, own in side.interruptions.items()})
 
 
-def _with_unread_steps(side: Side, outline: Outline) -> Side:
+def _with_unread_steps(side: Side, outline: Outline, device_id: int) -> Side:
     """The excerpt lies outside the incidents, so alone it would hide them."""
-    whole = long_runs.after_warm_up(outline.minutes)
-    read = long_runs.minutes_with(whole, outline.steps_read)
-    slowdown = long_runs.training_step_ms(whole) / long_runs.training_step_ms(read) - 1
+    minutes = outline.minutes
+    unread_in = partial(long_runs.unread_ms, outline, numbers=side.numbers)
+    step_ms = unread_in(minutes["training_ms"] - minutes["compile_ms"], read_ms=side.training_ms)
+    input_ms = own_wait_ms = 0.0
+    if side.training_wait_ms is not None:
+        own_wait_ms = unread_in(outline.waits_ms[device_id], read_ms=side.training_wait_ms)
+    if (read_input_ms := side.parts_ms.get(INPUT)) is not None:
+        # A wait that grew by more than the step did was hidden behind the accelerator.
+        input_ms = within(unread_in(minutes["longest_wait_ms"], read_ms=read_input_ms), step_ms)
     incidents = [one for one in side.diagnosis.incidents if one.part[0] == "training"]
-    unread_ms: dict[BudgetPart, float] = {}
-    for incident in incidents:
-        cause = incident.part[1]
-        unread_ms[cause] = unread_ms.get(cause, 0.0) + incident.lost_ms / outline.last_step
-    rest_ms = slowdown * float(side.training_ms.mean()) - sum(unread_ms.values())
-    unread_ms["unmeasured"] = unread_ms.get("unmeasured", 0.0) + rest_ms
-    # Another start might have been spared the largest.
-    margin_ms = max((one.lost_ms for one in incidents), default=0.0) / outline.last_step
-    return replace(side, unread_ms=unread_ms, unread_margin_ms=margin_ms)
+    incidents.sort(key=lambda incident: -incident.lost_ms)
+    others = [one.part[1] for one in incidents if one.part != INPUT]
+    other_cause: BudgetPart = others[0] if others else "unmeasured"
+    return replace(
+        side,
+        unread_ms={"input": input_ms, other_cause: step_ms - input_ms},
+        unread_wait_ms=own_wait_ms,
+        # Another start might have been spared the largest.
+        unread_margin_ms=sum(one.lost_ms for one in incidents[:1]) / outline.last_step,
+    )
+
+
+def within(change_ms: float, bound_ms: float) -> float:
+    """Between 0 and a bound of either sign."""
+    return float(np.clip(change_ms, min(bound_ms, 0), max(bound_ms, 0)))
 
 
 def _with_unread_interruptions(side: Side, outline: Outline) -> Side:
     """At their rates over all minutes. The excerpt may hold none of a rare one."""
-    minutes = long_runs.after_warm_up(outline.minutes)
     parts_ms, interruptions = dict(side.parts_ms), dict(side.interruptions)
     for activity in ACTIVITIES[1:]:
-        time_ms = minutes[f"{activity}_ms"].to_numpy()
+        minutes = outline.minutes
+        if minutes[f"{activity}_ms"].iloc[0]:  # it may belong to the start
+            minutes = long_runs.after_warm_up(minutes)
+        time_ms, steps = minutes[f"{activity}_ms"].to_numpy(), minutes["steps"].cumsum().to_numpy()
         if not time_ms.any():
             continue
         if activity in interruptions:
@@ -253,14 +270,15 @@ def _with_unread_interruptions(side: Side, outline: Outline) -> Side:
             cost_ms = _mean_of_few(time_ms[time_ms > 0])
             parts_ms[activity, "unmeasured"] = np.zeros(len(side.numbers))
             parts_ms[activity, "unmeasured"][0] = cost_ms.value
-        count = max(float(time_ms.sum()) / cost_ms.value, 1.0)
-        every_steps = float(minutes["steps"].sum() * cost_ms.value / time_ms.sum())
+        count = float(time_ms.sum()) / cost_ms.value
+        # Up to the last one, so that it does not matter where the run was cut off.
+        every_steps = float(max(steps[time_ms > 0][-1] / count, steps[-1] / (count + 2)))
         interruptions[activity] = Interruption(
             cost_ms=cost_ms,
-            count=round(count),
+            count=max(round(count), 1),
             every_steps=every_steps,
             least_every_steps=every_steps,
-            rate_error=1 / count,  # it may hold one more or one fewer
+            rate_error=1 / max(count, 1),  # it may hold one more or one fewer
         )
     return replace(side, parts_ms=parts_ms, interruptions=interruptions)
 

@@ -9,7 +9,7 @@ from ..analysis.steps import by_part, rows_where, steps_by_model
 from ..errors import ProfileError
 from ..model import Device
 from .explain import Diagnosis
-from .sides import side_of
+from .sides import side_of, within
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +57,18 @@ def time_budget(
         step_ms=step_ms,
         samples_per_second=samples_per_second,
     )
+
+
+def all_input_share(diagnosis: Diagnosis, device: Device) -> float | None:
+    """The device's own, evaluation's included. Of a long recording, with what was not read."""
+    timing, outline = diagnosis.timings_after_warm_up[device.id], diagnosis.run.outline
+    share = timing.budget["input"]
+    if share is None or outline is None or not timing.wall_ms:
+        return share
+    side = side_of(diagnosis.run, diagnosis, device.id)
+    unread_ms = within(side.unread_wait_ms, side.unread_ms.get("input", 0.0))
+    read_ms = share * timing.wall_ms / timing.iterations
+    return max(read_ms + unread_ms, 0.0) / side.mean_step_ms
 
 
 def _pace(diagnosis: Diagnosis, device: Device) -> tuple[float, float | None] | None:

@@ -17,7 +17,7 @@ from .figures import empty_queue
 from .findings import evidence, finding_cost, finding_title
 from .headlines import headline, headline_beside
 from .incidents import excerpt_words, incident_time, incidents_sentence
-from .names import accelerator_name, capitalized, device_names, device_noun
+from .names import ACTIVITY_NAMES, accelerator_name, capitalized, device_names, device_noun
 from .stops import stop_cure, stop_label, stop_sentence
 
 _WORTH_A_MENTION = 0.2  # of a stage's time spent receiving
@@ -45,6 +45,8 @@ def label(diagnosis: Diagnosis) -> str:
         text = "Recompiling"
     elif top is not None and (top.activity, top.cause) == ("evaluation", "compute"):
         text = "Evaluation-bound"
+    elif top is None and diagnosis.incidents_cause is None and diagnosis.unread_loss is not None:
+        text = f"{diagnosis.unread_loss.activity.capitalize()}-bound"
     elif verdict == "compute" and diagnosis.sees_accelerator:
         text = "Compute-bound"
     return text + (", tentative" if diagnosis.tentative else ", severe" if diagnosis.severe else "")
@@ -93,11 +95,22 @@ def sentence(diagnosis: Diagnosis) -> str:
         text += f" ({len(run.devices):,} of {job_size(run):,} ranks captured)"
     if diagnosis.start_up is not None:
         text += f". {capitalized(headline(diagnosis.start_up))}"
-    if diagnosis.incidents_cause is None:
-        return f"{text}. {incidents_sentence(diagnosis.incidents)}".strip()
-    share = whole_percent(sum(diagnosis.unread_shares.values()))
-    lost = f"{incidents_sentence(diagnosis.incidents).removesuffix('.')}, or {share} of the time"
-    return f"{lost}. At other times: {text[0].lower()}{text[1:]}."
+    return _with_unread_losses(diagnosis, text)
+
+
+def _with_unread_losses(diagnosis: Diagnosis, text: str) -> str:
+    """What costs much outside an excerpt comes first."""
+    incidents, costly = incidents_sentence(diagnosis.incidents), []
+    if diagnosis.incidents_cause is not None:
+        share = whole_percent(sum(diagnosis.unread_shares.values()))
+        costly.append(f"{incidents.removesuffix('.')}, or {share} of the time.")
+        incidents = ""
+    if (loss := diagnosis.unread_loss) is not None:
+        doing = ACTIVITY_NAMES[loss.activity].capitalize()
+        costly.append(f"{doing} takes {whole_percent(loss.share)} of the time.")
+    if costly:
+        text = f"{' '.join(costly)} At other times: {text[0].lower()}{text[1:]}"
+    return f"{text}. {incidents}".strip()
 
 
 def detail(diagnosis: Diagnosis) -> str:
@@ -111,6 +124,8 @@ def detail(diagnosis: Diagnosis) -> str:
     text = f"Waiting for data takes {whole_percent(share)} of the time"
     if diagnosis.unread_shares:
         text += " outside the incidents"
+    elif diagnosis.unread_loss is not None:
+        text += " in the steps that were read"
     elif diagnosis.has_warm_up:
         text += " after warm-up"
     if len(diagnosis.run.devices) > 1:
@@ -132,6 +147,8 @@ def next_action(diagnosis: Diagnosis) -> str:
         return "Profile 20 steps or more before you change anything."
     if diagnosis.top is not None:
         return cure(diagnosis.top)
+    if diagnosis.unread_loss is not None and diagnosis.incidents_cause is None:
+        return framework_of(diagnosis.run.devices[0].facts).cure(diagnosis.unread_loss.activity)
     if diagnosis.incidents:
         worst = max(diagnosis.incidents, key=lambda incident: incident.lost_ms)
         told = f"Find what changed at {incident_time(worst)}."

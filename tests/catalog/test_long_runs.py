@@ -9,15 +9,20 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from profiling import ProfileError, open_run, summarize
+from profiling import ProfileError, find_runs, open_run, summarize, wording
 from profiling.catalog import Catalog, long_runs
 from profiling.cli import check
 from profiling.diagnosis import compare, diagnose, side_of
+from profiling.diagnosis.long_runs import unread_ms
+from profiling.diagnosis.time_budget import all_input_share
+from profiling.model import Outline
 from profiling.review.reasons import seconds_by_reason
 from tests.readers.recording import long_job
 from tests.readers.recording.long_job import MINUTE_US, LongJob, Player, Trouble
 
 READ, LOG = Trouble(20, 24, "read", 1_000_000), Trouble(70, 72, "log", 700_000)
+MANY = tuple(Trouble(minute, minute + 1, "read", 2_000_000) for minute in range(5, 80, 5))
+RARE_SAVES = LongJob(minutes=90, save_every=2000, save_us=3 * 10**8)
 JOBS = {
     "healthy": LongJob(minutes=100, troubles=(READ, LOG)),
     "starved": LongJob(minutes=80, troubles=(Trouble(0, 80, "read", 300_000),)),
@@ -264,7 +269,7 @@ def test_a_comparison_counts_the_incidents_that_an_excerpt_leaves_out(tmp_path, 
 
 
 def test_a_comparison_counts_saves_too_rare_to_lie_in_an_excerpt(tmp_path, in_part, monkeypatch):
-    jobs = {"a": LongJob(minutes=80), "b": LongJob(minutes=90, save_every=2000, save_us=3 * 10**8)}
+    jobs = {"a": LongJob(minutes=80), "b": RARE_SAVES}
     starts = [job.write(tmp_path / name / "start-001") for name, job in jobs.items()]
     in_part(starts[0])
     monkeypatch.setattr(long_runs, "EXCERPT_WEIGHT", 3000)
@@ -275,6 +280,69 @@ def test_a_comparison_counts_saves_too_rare_to_lie_in_an_excerpt(tmp_path, in_pa
     assert not runs[1].tables["iterations"].get("checkpoint_ms", np.zeros(1)).any()
     assert comparison.speedup.value == pytest.approx(70 / 90, rel=0.02)
     assert (comparison.verdict, comparison.main_activity) == ("slower", "checkpoint")
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        LongJob(minutes=80, troubles=MANY),
+        JOBS["one long stall"],
+        LongJob(minutes=40, world_size=3, troubles=(Trouble(20, 28, "read", 1_000_000, 2),)),
+        LongJob(minutes=100, save_every=3000, evaluation_batches=1200, evaluation_loader=0),
+    ],
+    ids=["more incidents than are listed", "one stall", "a peer's wait", "ends on an evaluation"],
+)
+def test_an_excerpts_means_and_gate_are_those_of_the_whole(tmp_path, in_part, job):
+    def figures(run):
+        diagnosis = diagnose(run)
+        side = side_of(run, diagnosis, 0)
+        measures = {one.key: one.after for one in compare(side, side).measures}
+        return measures | {"gate": all_input_share(diagnosis, run.device(0))}
+
+    start = job.write(tmp_path / "start-001")
+    whole, part = figures(open_run(start)), figures(in_part(start))
+
+    assert part["mean_step_ms"] == pytest.approx(whole["mean_step_ms"], rel=0.02)
+    assert part["p95_wait_ms"] == pytest.approx(whole["p95_wait_ms"], abs=1)
+    for key in ("wait_share", "gate"):
+        assert part[key] == pytest.approx(whole[key], abs=0.005)
+
+
+def test_an_excerpt_of_the_first_minute_stands_for_no_other():
+    minutes = pd.DataFrame({"last_step": [4, 8, 12], "steps": 4, "training_ms": [40.0, 80, 120]})
+    numbers, step_ms = np.arange(1, 9), np.repeat([10.0, 20.0], 4)
+
+    for count in (4, 8):
+        outline = Outline(minutes=minutes, waits_ms=None, ranks=(0,), steps_read=(1, count))
+        more_ms = unread_ms(outline, minutes["training_ms"], numbers[:count], step_ms[:count])
+        assert step_ms[:count].mean() + more_ms == pytest.approx(25)
+
+
+def test_costly_saves_outside_the_excerpt_are_no_health(tmp_path, in_part, monkeypatch):
+    start = RARE_SAVES.write(tmp_path / "start-001")
+    in_part(start)
+    monkeypatch.setattr(long_runs, "EXCERPT_WEIGHT", 3000)
+
+    diagnosis = diagnose(open_run(start))
+
+    assert (diagnosis.top, wording.label(diagnosis)) == (None, "Checkpoint-bound")
+    assert wording.sentence(diagnosis).startswith("Saving takes 23% of the time.")
+    assert wording.next_action(diagnosis).startswith("Save less often")
+
+
+def test_pieces_do_not_overlap_after_a_damaged_segment(start_of, in_part, tmp_path):
+    start = shutil.copytree(start_of("running"), tmp_path / "start-001")
+    file = min(start.glob("*.segments-*"))
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 255
+    file.write_bytes(content)
+    whole = open_run(start)
+    in_part(start)
+
+    pieces = long_runs.in_pieces(find_runs(start)[0], rank=0)
+
+    fetches = sum(len(piece.tables["fetches"]) for piece in pieces)
+    assert fetches == pytest.approx(len(whole.tables["fetches"]), abs=3)
 
 
 @pytest.mark.parametrize("name", ["saving", "running", "without updates", "straggler"])

@@ -98,8 +98,12 @@ def _cut(log: Log, packed: PackedRank, rows: Ints, wanted: Wanted) -> Log:
     if len(rows) and packed.last_steps[rows[0]] < wanted.first_step and packed.last_steps[rows[0]]:
         ended = np.searchsorted(starts_us, packed.minutes["last_step_us"][rows[0]], "right")
         numbers += packed.last_steps[rows[0]] - ended
-    if wanted.last_step is not None and (later := numbers > wanted.last_step).any():
-        log = log.until(int(starts_us[later][0]))
+    if wanted.last_step is not None:
+        # By the clock too, since the steps of a damaged segment are missing from the count.
+        ends_us = packed.minutes["last_step_us"][packed.last_steps >= wanted.last_step]
+        is_later = (numbers > wanted.last_step) | (starts_us > next(iter(ends_us), np.inf))
+        if is_later.any():
+            log = log.until(int(starts_us[is_later][0]))
     first = min(int(np.searchsorted(numbers, wanted.first_step)), len(numbers) - 1)
     if first >= 0 and numbers[first] > 1:
         log = log.since(int(starts_us[first]), int(numbers[first]) - 1)

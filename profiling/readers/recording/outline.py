@@ -29,7 +29,12 @@ class Totals(NamedTuple):
     # id; weight, of all its rows; troubled_unix_s, since when it hangs or is dead, or else null;
     # gives_pace, true for the one whose steps the minutes count
     ranks: pd.DataFrame
-    lateness: pd.DataFrame  # late_ms: for each rank in turn, how far it was behind in each minute
+    # For each rank in turn, each minute: its wait_ms, and late_ms, how far it was behind
+    rank_minutes: pd.DataFrame
+
+    def grid(self, name: str) -> np.ndarray:
+        """Ranks × minutes."""
+        return self.rank_minutes[name].to_numpy().reshape(len(self.ranks), -1)
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,8 @@ def read_totals(parts: Sequence[Part]) -> Totals | None:
     minutes["longest_wait_ms"] = grids[0, counting].max(axis=0).astype(np.float64)
     for name in ("wait_ms", "longest_wait_ms"):  # only one rank's last lines were tallied
         minutes.loc[len(minutes) - 1, name] = max(minutes[name].iloc[-1], own_wait_ms.iloc[-1])
+    grids[0, pace_from] = own_wait_ms
+    wait_ms = np.nan_to_num(grids[0]).ravel()
     grids[1] *= -1  # the others wait in their backward passes for a late rank
     grids -= np.median(grids[:, counting], axis=1, keepdims=True)
     table = pd.DataFrame(
@@ -86,7 +93,8 @@ def read_totals(parts: Sequence[Part]) -> Totals | None:
         }
     )
     late_ms = np.nan_to_num(grids.max(axis=0)).ravel()
-    return Totals(minutes, table, pd.DataFrame({"late_ms": late_ms}, copy=False))
+    rank_minutes = pd.DataFrame({"wait_ms": wait_ms, "late_ms": late_ms}, copy=False)
+    return Totals(minutes, table, rank_minutes)
 
 
 def _read_rank(part: Part) -> _Rank:
