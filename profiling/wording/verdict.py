@@ -109,7 +109,7 @@ def _with_unread_losses(diagnosis: Diagnosis, text: str) -> str:
         doing = ACTIVITY_NAMES[loss.activity].capitalize()
         costly.append(f"{doing} takes {whole_percent(loss.share)} of the time.")
     if costly:
-        text = f"{' '.join(costly)} At other times: {text[0].lower()}{text[1:]}"
+        text = f"{' '.join(costly)} At other times, {text[0].lower()}{text[1:]}"
     return f"{text}. {incidents}".strip()
 
 
