@@ -42,7 +42,8 @@ def for_loading(finding: "Finding") -> list[Action]:
     if limit is not None and limit.kind == "cores" and limit.because != "compute_threads":
         return _for_short_cores(finding, less_work)
 
-    if finding.pattern == "cold_start":
+    # Workers that queue for cores are not waiting for a cold file cache.
+    if finding.pattern == "cold_start" and (limit is None or limit.kind != "cores"):
         return [Action(kind="local_copy")]
     return _with_things_to_check(finding, _for_a_slow_loader(finding, less_work))
 

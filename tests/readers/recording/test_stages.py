@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from profiling.analysis.workers import Limit
 from profiling.catalog import open_run
 from profiling.demo.recorded_job import Job, write_job
 from profiling.diagnosis import diagnose
@@ -149,6 +150,17 @@ def test_lone_steps_give_no_time_for_a_sample_where_workers_load_ahead(tmp_path,
 
     assert steady.stages[0].ms_per_sample > 0
     assert {stage.ms_per_sample for stage in lone.stages} == {None}
+
+
+@pytest.mark.parametrize(("kind", "because"), [("storage", None), ("cores", "compute_threads")])
+def test_a_slow_beginning_is_no_cold_cache_where_cores_are_short(tmp_path, kind, because):
+    write_job(tmp_path, Job(workers=2))
+    steady = diagnose(open_run(tmp_path)).top
+
+    early = replace(steady, shape=replace(steady.shape, pattern="cold_start"))
+    vars(early)["limit"] = Limit(kind=kind, busy_workers=2, because=because)
+
+    assert (early.actions[0].kind == "local_copy") == (kind == "storage")
 
 
 def test_a_line_inside_the_fetch_is_hot(tmp_path):
