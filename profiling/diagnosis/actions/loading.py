@@ -6,7 +6,7 @@ from ...analysis.operators import inputs_by_id
 from ...analysis.workers import usable_cores, worker_time
 from ...errors import ProfileError
 from ...model import column
-from .. import replay
+from .. import replay, thresholds
 from . import low_ends
 from .action import Action
 from .code import cheaper_code
@@ -55,7 +55,9 @@ def _for_a_slow_loader(finding: "Finding", less_work: list[Action]) -> list[Acti
     is_sure = all(action.low is None or action.low >= 1 or action.upper_bound for action in supply)
     cures = [*supply, *less_work] if is_sure else [*less_work[:1], *supply, *less_work[1:]]
     is_colliding = finding.limit is not None and finding.limit.because == "compute_threads"
-    if is_colliding and not any("compute_threads" in action.settings for action in supply):
+    # A predicted gain that is too small to be offered must not hide the measured collision.
+    offered = [a for a in supply if (a.speedup or 0) >= thresholds.GAIN_THAT_MATTERS]
+    if is_colliding and not any("compute_threads" in action.settings for action in offered):
         cures = [*cures[:1], _fewer_threads(finding), *cures[1:]]
 
     leading = []

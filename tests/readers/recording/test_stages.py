@@ -6,6 +6,7 @@ from profiling.analysis.workers import Limit
 from profiling.catalog import open_run
 from profiling.demo.recorded_job import Job, write_job
 from profiling.diagnosis import diagnose
+from profiling.diagnosis.replay import Lever
 from profiling.readers.recording.stages import Call, stage_of_loading, stage_of_step
 from tests.readers.recording.writing import Writer
 
@@ -161,6 +162,19 @@ def test_a_slow_beginning_is_no_cold_cache_where_cores_are_short(tmp_path, kind,
     vars(early)["limit"] = Limit(kind=kind, busy_workers=2, because=because)
 
     assert (early.actions[0].kind == "local_copy") == (kind == "storage")
+
+
+@pytest.mark.parametrize("speedup", [1.04, 1.3])
+def test_colliding_threads_get_their_cure_once_whatever_the_replay_says(tmp_path, speedup):
+    write_job(tmp_path, Job(workers=2))
+    finding = replace(diagnose(open_run(tmp_path)).top)
+    vars(finding)["limit"] = Limit(kind="cores", busy_workers=2, because="compute_threads")
+    gain = replace(finding.gain, speedup=speedup, low=0.7, workers=2, compute_threads=1)
+    vars(finding)["judgement"] = replace(
+        finding.judgement, first="workers", workers=Lever("unknown", gain)
+    )
+
+    assert sum("compute_threads" in action.settings for action in finding.actions) == 1
 
 
 def test_a_line_inside_the_fetch_is_hot(tmp_path):
