@@ -119,12 +119,11 @@ def samples_loaded(device: Device, loader: int | None, steps: Ints | None = None
     if loaders is None or fetches is None or "loader" not in fetches:
         return samples_trained(device, steps)
     row = loaders[loaders["id"] == (loader or 0)]
-    if "dispatches" in row and row["dispatches"].any():  # it loads every rank's
-        own = samples_trained(device, steps) if (row["activity"] == "training").all() else None
-        return own and own * (device.facts.world_size or 1)
     batch_size = column(row, "batch_size")
-    if batch_size is None:
-        return samples_trained(device, steps) if (row["activity"] == "training").all() else None
+    loads_for_all = "dispatches" in row and row["dispatches"].any()
+    if batch_size is None or loads_for_all:
+        own = samples_trained(device, steps) if (row["activity"] == "training").all() else None
+        return own * (device.facts.world_size or 1) if own and loads_for_all else own
     fits = fetches["loader"] == (loader or 0)
     if steps is not None:
         fits &= fetches["iteration"].isin(steps)

@@ -9,7 +9,7 @@ import numpy as np
 from ..analysis.figures import Timing, timings
 from ..analysis.slowest import SlowStep
 from ..analysis.steps import Cause, Part, StepRange
-from ..model import Device, Flags, Run
+from ..model import Device, Flags, Outline, Run
 from . import long_runs, thresholds
 from .attribute import Attribution, attribute
 from .findings import Finding
@@ -85,11 +85,18 @@ class Diagnosis:
         """Of a whole run. A chosen range is too likely to be one itself."""
         return find_incidents(self.attribution) if self.attribution.step_range is None else []
 
+    @property
+    def stands_for(self) -> Outline | None:
+        """The long recording, where these steps are an excerpt that is to speak for all of it."""
+        outline = self.run.outline
+        is_whole = self.attribution.step_range is None
+        return outline if outline is not None and outline.is_typical and is_whole else None
+
     @cached_property
     def unread_shares(self) -> dict[Part, float]:
         """Of a long recording's time, what its incidents lost. The excerpt holds none of that."""
-        outline, shares = self.run.outline, dict[Part, float]()
-        if outline is not None and outline.is_typical:
+        outline, shares = self.stands_for, dict[Part, float]()
+        if outline is not None:
             for incident in self.incidents:
                 share = incident.lost_ms / float(outline.minutes["span_ms"].sum())
                 shares[incident.part] = shares.get(incident.part, 0.0) + share
@@ -107,8 +114,7 @@ class Diagnosis:
     @cached_property
     def unread_loss(self) -> long_runs.RareLoss | None:
         """Costly saves or evaluations of which the excerpt holds too few for a finding."""
-        outline = self.run.outline
-        if outline is None or not outline.is_typical or self.attribution.step_range is not None:
+        if (outline := self.stands_for) is None:
             return None
         found = {finding.activity for finding in self.losses}
         losses = long_runs.rare_losses(outline.minutes)

@@ -219,9 +219,8 @@ def side_of(run: Run, diagnosis: Diagnosis, device_id: int | None = None) -> Sid
         samples_per_step=None if samples is None else float(samples.mean()) * job_size(run),
         tokens_per_step=None if tokens is None else estimates.mean(tokens),
     )
-    if run.outline is not None and run.outline.is_typical and attribution.step_range is None:
-        side = _with_unread_steps(side, run.outline, device.id)
-        side = _with_unread_interruptions(side, run.outline)
+    if (outline := diagnosis.stands_for) is not None:
+        side = _with_unread_interruptions(_with_unread_steps(side, outline, device.id), outline)
     return side.at_rates({name: own.every_steps for name, own in side.interruptions.items()})
 
 
